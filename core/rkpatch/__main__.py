@@ -1,0 +1,3 @@
+from rkpatch.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""`check` and `apply`, from Python."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from rkpatch import pipeline, reading, writing
+from rkpatch.errors import Unfit
+from rkpatch.findings import Severity
+from rkpatch.job import Progress
+from rkpatch.options import Options, PathLike
+from rkpatch.reading import ModelSource
+from rkpatch.report import Report
+
+
+def check(model: ModelSource, *, progress: Progress = lambda _: None, **options: Any) -> Report:
+    """Say what stands in a model's way, and whether `apply` mends it. `report.ok` means that it runs as it is.
+
+    The keywords are the fields of `Options`.
+    """
+    report = pipeline.patch(model, Options(**options), progress).report
+    report.command, report.graph = "check", None
+    blockers = [obstacle for obstacle in report.obstacles if obstacle.severity is Severity.BLOCKER]
+    if report.ok and blockers:
+        report.ok, report.verdict = False, f"The model does not run on {report.target} as it is."
+        report.next_step = "`rkpatch apply`, with the same options and -o OUT, mends all that blocks it."
+    elif report.ok:
+        report.verdict = f"The model runs on {report.target} as it is."
+    return report
+
+
+def apply(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    partial: bool = False,
+    in_place: bool = False,
+    progress: Progress = lambda _: None,
+    **options: Any,
+) -> Report:
+    """Rewrite a model to fit a target, verify it, and save it to `output`, or keep it for `report.to_onnx()`.
+
+    The keywords are the fields of `Options`. Raises `UsageError` for bad input, and `Unfit` if the model cannot be
+    made to run; with `partial`, what could be mended is saved first. A model that is wrong is never saved.
+    """
+    path = None if output is None else Path(output)
+    if path:
+        writing.check_destination(path, () if in_place else reading.data_files(model))
+    job = pipeline.patch(model, Options(**options), progress)
+    report = job.report
+    if not report.ok and partial and any(job.graph.opset not in node.opsets for node in job.graph.nodes):
+        job = pipeline.at_own_opset(job, model)
+        report.warnings.append(f"The partial result keeps opset {job.graph.opset}: not every node has another form.")
+    is_valid = all(job.graph.opset in node.opsets for node in job.graph.nodes)
+    if not (report.ok or (partial and is_valid and job.report.verification.status != "failed")):
+        report.graph = None
+    elif path:
+        progress("Saving")
+        writing.save(job.graph, path)
+        report.output, report.graph = str(path), reading.load(path) if in_place else job.graph
+    else:
+        report.graph = job.graph
+    if not report.ok:
+        raise Unfit(report)
+    return report

@@ -1,0 +1,111 @@
+"""Compare the whole patched model with the original, and find the step at which they part."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rkpatch import runtime
+from rkpatch.compare import allowance, deviation, worst
+from rkpatch.graph import Graph
+from rkpatch.job import Job
+from rkpatch.report import OutputError, Verification
+from rkpatch.rounding import rounding_error
+from rkpatch.runtime import CannotRun, Sample
+
+TOLERANCE = 2e-3  # of a channel's largest value; rounding differences add up along a network
+MARGIN = 4  # times the original's own rounding error, where that is larger
+SAMPLES = 3
+
+Results = list[dict[str, Any]]  # for each sample, the outputs by name
+
+
+@dataclass(frozen=True)
+class Step:
+    """The graph as a pass or the rules left it."""
+
+    name: str
+    graph: Graph
+    is_inexact: bool = False
+
+
+class Baseline:
+    def __init__(self, job: Job) -> None:
+        self._job, dataset = job, job.dataset
+        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(dataset.raw_noise())]
+        self._expected = self._run(job.original)
+        if not dataset and _has_nan(self._expected):  # the model may take only positive values
+            self.samples.append(dataset.normalize(dataset.raw_noise(low=0.05)))
+            self.samples.reverse()
+            self._expected = self._run(job.original)
+
+    def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:
+        """The verdict on the last step, and the first step that is wrong, if one is."""
+        final = self._run(steps[-1].graph) if steps else self._expected
+        verification = self._compare(final, self._expected)
+        if verification.status == "passed":
+            return verification, None
+        # Walk the steps: after an inexact one, or from the first that runs at all, that one is the measure.
+        expected = self._expected
+        for step in steps:
+            results = final if step is steps[-1] else self._run(step.graph)
+            outcome = self._compare(results, expected)
+            if outcome.status == "failed" and not (step.is_inexact and isinstance(results, list)):
+                return outcome, step
+            if outcome.status == "failed" or isinstance(expected, CannotRun):
+                expected = results
+        if verification.status == "failed":
+            verification.status = "inexact"
+        return verification, None
+
+    @cached_property
+    def _rounding(self) -> dict[str, float]:
+        graph = self._job.original
+        try:
+            errors = [rounding_error(graph, sample, TOLERANCE) for sample in self.samples]
+        except CannotRun:
+            return {}
+        return dict(zip((value.name for value in graph.outputs), map(max, zip(*errors))))
+
+    def _run(self, graph: Graph) -> Results | CannotRun:
+        names = [value.name for value in graph.outputs]
+        try:
+            results = [dict(zip(names, runtime.run(graph, sample))) for sample in self.samples]
+        except CannotRun as failure:
+            return failure
+        for outputs in results:
+            for name, (axis, parts) in self._job.joins.items():
+                if name not in outputs:
+                    outputs[name] = np.concatenate([outputs.pop(part) for part in parts], axis)
+        return results
+
+    def _compare(self, got: Results | CannotRun, expected: Results | CannotRun) -> Verification:
+        if isinstance(expected, CannotRun):
+            return Verification("unverified", f"there is nothing to compare with, since {expected}")
+        if isinstance(got, CannotRun):
+            return Verification("failed", str(got))
+        halves = [np.zeros(0, v.dtype) for v in self._job.original.values() if v.known_dtype == np.float16]
+        allowed = allowance(TOLERANCE, [*halves[:1], *expected[0].values()])
+        outputs = [
+            OutputError(name, worst([deviation(a.get(name), b[name], TOLERANCE) for a, b in zip(got, expected)]))
+            for name in expected[0]
+        ]
+        count, dataset = len(self.samples), self._job.dataset
+        detail = f"on {count} of the dataset's {len(dataset)} samples" if dataset else "on noise"
+        if moved := [output for output in outputs if (output.error or 0) > allowed]:
+            if any((output.error or 0) > MARGIN * self._rounding.get(output.name, 0) for output in moved):
+                return Verification("failed", detail, outputs)
+            names = ", ".join(output.name for output in moved)
+            return Verification("unverified", f"{detail}, the original's own rounding moves {names} as far", outputs)
+        if blank := [output.name for output in outputs if output.error is None]:
+            return Verification("unverified", f"the original gives only NaN for {', '.join(blank)} {detail}", outputs)
+        return Verification("passed", detail, outputs)
+
+
+def _has_nan(results: Results | CannotRun) -> bool:
+    arrays = [] if isinstance(results, CannotRun) else results[0].values()
+    return any(isinstance(array, np.ndarray) and array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)

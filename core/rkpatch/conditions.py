@@ -1,0 +1,71 @@
+"""The conditions of a target profile: small expressions on a node, such as `max(strides) > 7`.
+
+A profile is data, so an expression can only do arithmetic on what it is shown.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rkpatch.errors import Decline
+from rkpatch.graph import Node, Value
+
+FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, set, zip, math.prod)}
+SYNTAX = (
+    *(ast.Expression, ast.BoolOp, ast.Compare, ast.UnaryOp, ast.BinOp, ast.IfExp, ast.Call, ast.Constant, ast.Name),
+    *(ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.GeneratorExp, ast.comprehension),
+    *(ast.boolop, ast.cmpop, ast.unaryop, ast.expr_context, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What a condition sees of a tensor."""
+
+    value: Value
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    shape = property(lambda self: list(self.value.shape))
+    rank = property(lambda self: self.value.rank)
+    size = property(lambda self: self.value.size)
+    dtype = property(lambda self: self.value.dtype.name)
+    constant = property(lambda self: self.value.is_constant)
+    producer = property(lambda self: self.value.producer.op if self.value.producer else None)
+    readers = property(lambda self: [reader.op for reader in self.value.readers])
+
+
+FIELDS = {name for name, member in vars(Operand).items() if isinstance(member, property)}
+
+
+class Condition:
+    """An expression over `x` and `y` (the first input and output), `inputs`, `outputs`, `written` (the attributes
+    that the file spells out), `opset`, and the node's attributes and constant inputs by their schema's names.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        tree = ast.parse(" ".join(text.split()), mode="eval")
+        for item in ast.walk(tree):
+            is_plain = isinstance(item, SYNTAX) and not getattr(item, "id", "").startswith("_")
+            is_plain &= not isinstance(item, ast.Attribute) or item.attr in FIELDS
+            is_plain &= not isinstance(item, ast.Call) or getattr(item.func, "id", None) in FUNCTIONS
+            if not is_plain:
+                raise ValueError(f"`{ast.unparse(item) or type(item).__name__}` is not allowed in the condition {text}")
+        self._names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
+        self._code = compile(tree, "<condition>", "eval")
+
+    def holds(self, node: Node) -> bool:
+        """False too where it asks for something that the node lacks, or that is not known."""
+        inputs, outputs = [Operand(v) for v in node.inputs], [Operand(v) for v in node.outputs]
+        scope: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "written": list(node.attrs), "opset": node.opset}
+        scope |= dict(zip("x", inputs)) | dict(zip("y", outputs))
+        try:
+            scope |= {name: node.arg(name) for name in self._names - scope.keys()}
+            return bool(eval(self._code, {"__builtins__": FUNCTIONS, **scope}))
+        except (Decline, TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+            return False

@@ -1,0 +1,77 @@
+"""The samples of a run: the user's, read one at a time, or noise where there are none."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from rkpatch.errors import UsageError
+from rkpatch.feeds import Feed, feeds_of
+from rkpatch.graph import Value, Variable
+from rkpatch.listing import PICTURES, list_samples
+from rkpatch.options import Options
+from rkpatch.runtime import Sample
+from rkpatch.samples import noise
+
+UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, Image.DecompressionBombError)
+
+
+class Dataset:
+    """Its length is 0 if the user gave none."""
+
+    def __init__(self, inputs: Sequence[Value], options: Options) -> None:
+        for value in inputs:
+            if value.known_dtype is None:
+                raise UsageError(
+                    f"The input {value.name} is not a plain tensor. Export the model with tensors as inputs."
+                )
+        self._inputs, self.feeds = inputs, feeds_of(inputs, options)
+        names = [feed.name for feed in self.feeds]
+        self.entries = [] if options.dataset is None else list_samples(Path(options.dataset), names)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def spread(self, most: int) -> list[int]:
+        """The indices of up to `most` samples from all over the dataset."""
+        return np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int).tolist()
+
+    def samples(self, most: int) -> Iterator[Sample]:
+        return (self.normalize(self.raw(index)) for index in self.spread(most))
+
+    def normalize(self, raw: Sample) -> Sample:
+        return {feed.name: feed.normalize(raw[feed.name]) for feed in self.feeds}
+
+    def raw(self, index: int) -> Sample:
+        """One sample as a board's program would pass it."""
+        files, sample = self.entries[index], {}
+        for position, feed in enumerate(self.feeds):
+            path = files[position % len(files)]
+            try:
+                sample[feed.name] = self._read(path, feed, position if len(files) < len(self.feeds) else 0)
+            except UNREADABLE as error:
+                raise UsageError(f"Cannot use the sample {path}: {error}. Mend it, or take it out.") from error
+        return sample
+
+    def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample:
+        """A made-up sample. An input with a normalisation gets bytes, as from a picture."""
+        return {
+            feed.name: noise(Variable(feed.name, np.dtype(np.uint8), feed.shape) if feed.std else value, seed, low)
+            for feed, value in zip(self.feeds, self._inputs)
+        }
+
+    def _read(self, path: Path, feed: Feed, position: int) -> np.ndarray:
+        if path.suffix.lower() in PICTURES:
+            return feed.from_picture(path)
+        loaded = np.load(path)
+        if isinstance(loaded, np.ndarray):
+            return feed.from_array(loaded)
+        with loaded:
+            keys = [feed.name, f"arr_{position}", *(loaded.files if len(loaded.files) == len(self.feeds) == 1 else ())]
+            if (key := next((key for key in keys if key in loaded), None)) is None:
+                raise ValueError(f"it has no array called {feed.name}, only {', '.join(loaded.files)}")
+            return feed.from_array(loaded[key])

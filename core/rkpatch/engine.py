@@ -1,0 +1,217 @@
+"""Try rules where there is a finding, and keep a chain of rewrites only if it is right and lowers the cost."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rkpatch import inference
+from rkpatch.attempts import SECONDS, Endless, Faulty, attempt
+from rkpatch.builder import Builder
+from rkpatch.compare import worst
+from rkpatch.edits import Journal
+from rkpatch.errors import Decline, require
+from rkpatch.findings import Cost
+from rkpatch.graph import Graph, Node
+from rkpatch.judge import Judge
+from rkpatch.patterns import Match
+from rkpatch.report import Dropped, Rewrite
+from rkpatch.rules import Rule
+from rkpatch.runtime import Sample
+from rkpatch.samples import Trace
+from rkpatch.verify import Verdict, Verifier, signature
+
+log = logging.getLogger("rkpatch")
+
+MAX_DEPTH = 32  # of rules that mend each other's nodes
+
+Stack = tuple[tuple[Rule, Hashable], ...]  # the rewrites that led to a node, each with the form that it replaced
+
+
+@dataclass
+class Chain:
+    """A rewrite, with those that mend the nodes it made."""
+
+    cost: Cost  # by how much it changes the graph's
+    steps: list[tuple[Rule, Verdict]]
+    made: list[Node]
+    replaced: list[str]  # the origins of the matched nodes
+
+
+class Cycle(Exception):
+    """Rules undo each other. It unwinds to the one at `depth` of the stack, which is dropped."""
+
+    def __init__(self, reason: str, depth: int) -> None:
+        super().__init__(reason)
+        self.depth = depth
+
+
+@dataclass
+class Engine:
+    judge: Judge
+    rules: Sequence[Rule]  # in the order in which they are tried
+    forced: Collection[str] = ()
+    allowed_inexact: Collection[str] = ()
+    progress: Callable[[str], None] = lambda _: None
+
+    rewrites: list[Rewrite] = field(default_factory=list)
+    dropped: dict[tuple[str, str], Dropped] = field(default_factory=dict)
+    declines: dict[tuple[str, str], str] = field(default_factory=dict)  # the reason, by node and rule
+
+    def __post_init__(self) -> None:
+        self._journal = Journal()
+        self._verdicts: dict[Hashable, Verdict] = {}
+        self._to_force = [rule for rule in self.rules if rule.name in self.forced]
+
+    def mend(self, graph: Graph, sample: Sample) -> bool:
+        """Rewrite until no chain lowers the cost any more. Returns whether anything changed."""
+        self._graph, self._verifier = graph, Verifier(Trace(graph, sample), self._verdicts)
+        count = len(self.rewrites)
+        while self._to_force:
+            self._sweep(self._force)
+            self._to_force.pop(0)
+        while self._sweep(self._mend):
+            pass
+        return len(self.rewrites) > count
+
+    def _sweep(self, rewrite: Callable[[Node], Chain | None]) -> bool:
+        count = len(self.rewrites)
+        for index, node in enumerate(self._graph.nodes):
+            if not node.is_linked:
+                continue
+            self.progress(f"Mending node {index + 1} of {len(self._graph.nodes)}")
+            if not all(value.is_static for value in node.writes):  # a rewrite upstream may have revealed shapes
+                with contextlib.suppress(inference.InvalidNode):
+                    inference.infer(node)
+            reasons = [finding.reason for finding in self.judge.findings(node)]
+            if chain := rewrite(node):
+                self._journal.commit()
+                self._record(node, reasons or ["--force"], chain)
+        self._graph.sort()
+        return len(self.rewrites) > count
+
+    def _force(self, node: Node) -> Chain | None:
+        rule = self._to_force[0]
+        match = next(filter(None, (pattern.at(node) for pattern in rule.patterns)), None)
+        return self._try(rule, match, ()) if match else None
+
+    def _mend(self, node: Node, stack: Stack = ()) -> Chain | None:
+        """Apply the best chain for a node: the first that leaves no finding, or else the cheapest."""
+        if not node.is_linked or not self.judge.findings(node):
+            return None
+        best: tuple[Cost, Rule, Match] | None = None
+        for rule, match in self._candidates(node):
+            mark = self._journal.mark()
+            if (chain := self._try(rule, match, stack)) is None:
+                continue
+            left = [finding.reason for made in chain.made if made.is_linked for finding in self.judge.findings(made)]
+            if chain.cost >= Cost():
+                reason = f"it gains nothing: {left[0]}" if left else "it is inexact, and the node can run as it is"
+                self._decline(rule, match, reason if left or chain.cost.inexact else "it gains nothing", stack)
+            elif not rule.bundled or not (left or node.is_linked or chain.cost.inexact):
+                return chain
+            elif best is None or chain.cost < best[0]:
+                best = chain.cost, rule, match
+            self._journal.rollback(mark)
+        return self._try(best[1], best[2], stack) if best else None
+
+    def _candidates(self, node: Node) -> Iterator[tuple[Rule, Match]]:
+        for rule in self.rules:
+            for pattern in rule.patterns:
+                yield from ((rule, match) for match in list(pattern.around(node)))
+
+    def _try(self, rule: Rule, match: Match, stack: Stack) -> Chain | None:
+        """Apply one rule and mend what it makes, or leave the graph as it was and note why."""
+        mark = self._journal.mark()
+        try:
+            return self._apply(rule, match, stack)
+        except Decline as reason:
+            self._decline(rule, match, str(reason), stack)
+        except Faulty as fault:
+            self._drop(rule, match, str(fault))
+        except Endless:
+            self.rules = [other for other in self.rules if other is not rule]
+            self._drop(rule, match, f"it loops: it did not return within {SECONDS} s")
+        except Cycle as cycle:
+            if cycle.depth < len(stack):
+                raise
+            self._journal.rollback(mark)
+            self._drop(rule, match, str(cycle))
+        return None
+
+    def _apply(self, rule: Rule, match: Match, stack: Stack) -> Chain:
+        root, is_excused = match.root, rule.name in self.allowed_inexact
+        is_asked = is_excused or rule.name in self.forced
+        require(rule.is_harmless or is_asked, f"it is inexact; accept its error with --allow-inexact {rule.name}")
+        around = _neighbourhood(match)
+        cost_before = self.judge.cost(around)
+        step = (rule, signature(root.writes, root.reads))
+        op = Builder(self._graph, root)
+        results = attempt(rule, match, op)
+        if step in stack or len(stack) >= MAX_DEPTH:
+            op.discard()
+            raise _loop(stack, stack.index(step) if step in stack else 0)
+
+        pairs = [(old, new) for old, new in zip(root.outputs, results) if new]
+        verdict = self._verifier.verify(match.nodes, pairs, rule.tolerance)
+        if verdict.failed and not (is_excused and math.isfinite(verdict.error or 0)):
+            op.discard()
+            raise Faulty(verdict.detail)
+
+        log.debug("%s%s: %s applies", "  " * len(stack), root, rule.name)
+        replaced = [node.origin for node in match.nodes]
+        self._journal.replace(root, results, op)
+        cost = self.judge.cost([*around, *op.nodes]).plus(cost_before, -1)
+        cost = cost._replace(inexact=int(bool(rule.tolerance) and not is_asked))
+        chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced)
+        for node in list(op.nodes):
+            if follow_up := self._mend(node, (*stack, step)):
+                chain.cost = chain.cost.plus(follow_up.cost)
+                chain.steps += follow_up.steps
+                chain.made += follow_up.made
+        return chain
+
+    def _decline(self, rule: Rule, match: Match, reason: str, stack: Stack) -> None:
+        log.debug("%s%s: %s declines: %s", "  " * len(stack), match.root, rule.name, reason)
+        for node in match.nodes:
+            self.declines[node.name, rule.name] = reason
+
+    def _drop(self, rule: Rule, match: Match, reason: str) -> None:
+        log.debug("%s: %s is dropped: %s", match.root, rule.name, reason)
+        self.declines[match.root.name, rule.name] = reason
+        self.dropped.setdefault((rule.name, match.root.origin), Dropped(rule.name, match.root.origin, reason))
+
+    def _record(self, node: Node, reasons: list[str], chain: Chain) -> None:
+        verdicts = [verdict for _, verdict in chain.steps]
+        inexact = [rule.name for rule, verdict in chain.steps if rule.tolerance or verdict.failed]
+        self.rewrites.append(
+            Rewrite(
+                node=node.origin,
+                op=node.kind,
+                why="; ".join(reasons),
+                rules=list(dict.fromkeys(rule.name for rule, _ in chain.steps)),
+                replaced=chain.replaced,
+                made=[made.op for made in chain.made if made.is_linked],
+                error=worst([verdict.error for verdict in verdicts]),
+                inexact=list(dict.fromkeys(inexact)),
+                unverified=next((verdict.detail for verdict in verdicts if verdict.error is None), None),
+            )
+        )
+
+
+def _neighbourhood(match: Match) -> list[Node]:
+    """The matched nodes, and those whose findings may change with them."""
+    producers = [value.producer for node in match.nodes for value in node.reads if value.producer]
+    readers = [reader for node in match.nodes for value in node.writes for reader in value.readers]
+    return list(dict.fromkeys([*match.nodes, *producers, *readers]))
+
+
+def _loop(stack: Stack, start: int) -> Exception:
+    """Blame a stranger's rule for a loop. Bundled forms that mend each other are no fault: a target may lack both."""
+    names = list(dict.fromkeys(rule.name for rule, _ in stack[start:]))
+    reason = f"it loops: {' -> '.join([*names, names[0]])}"
+    strangers = [depth for depth, (rule, _) in enumerate(stack) if depth >= start and not rule.bundled]
+    return Cycle(reason, strangers[0]) if strangers else Decline(reason)

@@ -1,0 +1,46 @@
+"""The ways in which work stops short."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rkpatch.report import Report
+
+
+class UsageError(Exception):
+    """A wrong option or an unreadable file. The message names the cause and the next step. Exit status 2."""
+
+
+class Unfit(Exception):
+    """The model cannot be made to run, or is not right. Exit status 1."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.verdict)
+        self.report = report
+
+
+class Decline(Exception):
+    """Raised by a rule that does not apply to a node, with the reason."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Decline for `reason` unless `condition` holds."""
+    if not condition:
+        raise Decline(reason)
+
+
+def summarize(error: BaseException) -> str:
+    """Somebody else's exception, on one short line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest known one, or else the first few."""
+    names = list(dict.fromkeys(known))
+    if close := difflib.get_close_matches(word, names, 1):
+        return f" (did you mean {close[0]}?)"
+    return f" (choose from {', '.join(names[:16])}{', ...' if len(names) > 16 else ''})"

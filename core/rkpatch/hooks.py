@@ -1,0 +1,41 @@
+"""What a plugin can register."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from rkpatch.findings import Check
+    from rkpatch.job import Pass
+    from rkpatch.rules import Rule
+    from rkpatch.targets import Target
+
+hookspec = pluggy.HookspecMarker("rkpatch")
+hookimpl = pluggy.HookimplMarker("rkpatch")
+
+
+@hookspec
+def rkpatch_rules() -> Iterable[Rule]:
+    """Rules, in the order in which to try them."""
+    return ()
+
+
+@hookspec
+def rkpatch_passes() -> Iterable[Pass]:
+    """Passes over the whole graph."""
+    return ()
+
+
+@hookspec
+def rkpatch_targets() -> Iterable[Target]:
+    """Targets, one for each chip and release of its toolkit."""
+    return ()
+
+
+@hookspec
+def rkpatch_checks(target: Target) -> Iterable[Check]:
+    """Checks for what this target's tables cannot say: each is given a node, and yields findings."""
+    return ()

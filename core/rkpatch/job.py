@@ -1,0 +1,64 @@
+"""Passes, and the job that they work on."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from rkpatch.datasets import Dataset
+from rkpatch.graph import Graph
+from rkpatch.judge import Judge
+from rkpatch.options import Options
+from rkpatch.report import Report
+from rkpatch.rules import Rule
+from rkpatch.targets import Target
+
+Progress = Callable[[str], None]
+
+
+class Stage(enum.IntEnum):
+    INTERFACE = enum.auto()  # says what the model is: it always runs, and the rest is verified against its result
+    SIMPLIFY = enum.auto()  # before the rules, and again after them
+    FINISH = enum.auto()  # once, after the rules
+    LAST = enum.auto()  # once, for work that any later change could spoil
+
+
+@dataclass
+class Job:
+    graph: Graph
+    options: Options
+    judge: Judge
+    rules: Sequence[Rule]
+    report: Report
+    progress: Progress
+    dataset: Dataset = field(init=False)  # these two are there once the INTERFACE passes have run
+    original: Graph = field(init=False)
+    # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
+    joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Target:
+        return self.judge.target
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Work on the whole graph. The function changes `job.graph`, and returns whether it did."""
+
+    function: Callable[[Job], bool]
+    stage: Stage
+    is_needed: bool = False
+    plugin: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+def graph_pass(stage: Stage, *, needed: bool = False) -> Callable[[Callable[[Job], bool]], Pass]:
+    """Make a pass of a function. One that raises or changes the model's values is dropped and reported.
+
+    If it is `needed`, because no finding would show its absence, the model then counts as unfit.
+    """
+    return lambda function: Pass(function, stage, needed)

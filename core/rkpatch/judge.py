@@ -1,0 +1,34 @@
+"""Everything that speaks against a node: the output opset, the target's tables, and the plugins' checks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rkpatch.errors import Decline
+from rkpatch.findings import Check, Cost, Finding, Severity
+from rkpatch.graph import Node
+from rkpatch.targets import Target
+
+
+@dataclass(frozen=True)
+class Judge:
+    target: Target
+    opset: int
+    checks: Sequence[Check] = ()
+
+    def findings(self, node: Node) -> list[Finding]:
+        found = [*self._opset_findings(node), *self.target.findings(node)]
+        for check in self.checks:
+            with contextlib.suppress(Decline):  # a check that needs a shape which is not known has nothing to say
+                found += check(node)
+        return found
+
+    def cost(self, nodes: Iterable[Node]) -> Cost:
+        return Cost.of(finding for node in nodes if node.is_linked for finding in self.findings(node))
+
+    def _opset_findings(self, node: Node) -> Iterator[Finding]:
+        if self.opset not in node.opsets:
+            advice = f"try --opset {node.opsets[0]}" if node.opsets[0] <= self.target.max_opset else ""
+            yield Finding(Severity.BLOCKER, f"{node.kind}-{node.opsets[0]} is not in opset {self.opset}", advice)

@@ -1,0 +1,92 @@
+"""Set what stood in the model's way against what is left, and say what to do about the rest."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from rkpatch.engine import Engine
+from rkpatch.findings import Severity
+from rkpatch.graph import Graph, Node, Value
+from rkpatch.judge import Judge
+from rkpatch.report import Obstacle
+from rkpatch.rules import Rule
+
+
+def find(nodes: Iterable[Node], judge: Judge) -> list[Obstacle]:
+    return [
+        Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
+        for node in nodes
+        for finding in judge.findings(node)
+    ]
+
+
+def as_given(graph: Graph, judge: Judge) -> list[Obstacle]:
+    """What the target's tables have against the model before it is simplified."""
+    nodes = graph.nodes
+    if judge.target.folds_constants:
+        nodes = _downstream(graph, graph.inputs, through=lambda node: node.op not in ("Shape", "Size"))
+    found = find((node for node in nodes if not node.function), Judge(judge.target, judge.opset))
+    if graph.opset != judge.opset and not judge.target.min_opset <= graph.opset <= judge.target.max_opset:
+        why = f"opset {graph.opset} is outside the target's {judge.target.min_opset} to {judge.target.max_opset}"
+        found.insert(0, Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=["opset"]))
+    return found
+
+
+def account(before: Iterable[Obstacle], graph: Graph, engine: Engine) -> list[Obstacle]:
+    """Each obstacle once: those that are left, with what was tried, and then those that were mended, with how."""
+    tried: dict[str, dict[str, str]] = defaultdict(dict)
+    for (name, rule), reason in engine.declines.items():
+        if reason:
+            tried[name][rule] = reason
+    left = {}
+    for node in graph.nodes:
+        for obstacle in find([node], engine.judge):
+            obstacle.tried = tried[node.name]
+            if node.schema is None and not obstacle.advice:
+                obstacle.advice = "write a rule for it, as docs/plugins.md shows, and pass it with --plugin"
+            left[obstacle.node, obstacle.why] = obstacle
+    rules: dict[str, list[str]] = defaultdict(list)
+    for rewrite in engine.rewrites:
+        for origin in rewrite.replaced:
+            rules[origin] += rewrite.rules
+    mended = {(item.node, item.why): item for item in before if (item.node, item.why) not in left}
+    for item in mended.values():
+        item.mended_by, item.advice = item.mended_by or list(dict.fromkeys(rules[item.node])) or ["simplify"], ""
+    return [*left.values(), *mended.values()]
+
+
+def advise_cut(graph: Graph, blocked: set[str]) -> str:
+    """The option that keeps all that does not depend on the blocked nodes."""
+    seeds = [node for node in graph.nodes if node.origin in blocked]
+    beyond = {*seeds, *_downstream(graph, [value for node in seeds for value in node.writes])}
+    crossing = [*(value for node in graph.nodes if node in beyond for value in node.reads), *graph.outputs]
+    fed = set(_downstream(graph, graph.inputs)) - beyond
+    names = list(dict.fromkeys(value.name for value in crossing if value.producer in fed))
+    return f"--outputs {shlex.quote(','.join(names))}" if names else ""
+
+
+def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict[str, str]:
+    """Why each of these rules never fired."""
+    fired = {name for rewrite in engine.rewrites for name in rewrite.rules}
+    reasons = {rule: reason or "it declined" for (_, rule), reason in engine.declines.items()}
+    unused = {}
+    for rule in rules:
+        if rule.name in reasons and rule.name not in fired:
+            unused[rule.name] = reasons[rule.name]
+        elif rule.name not in fired:
+            if any(pattern.at(node) for pattern in rule.patterns for node in original.nodes):
+                unused[rule.name] = f"what it matches needs no mending here; apply it anyway with --force {rule.name}"
+            else:
+                unused[rule.name] = f"no node matches {' or '.join(rule.matches)}"
+    return unused
+
+
+def _downstream(graph: Graph, values: Iterable[Value], through: Callable[[Node], bool] = bool) -> list[Node]:
+    reached, nodes = set(values), []
+    for node in graph.nodes:
+        if through(node) and not reached.isdisjoint(node.reads):
+            reached.update(node.writes)
+            nodes.append(node)
+    return nodes

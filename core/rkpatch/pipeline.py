@@ -1,0 +1,215 @@
+"""The way of a model: pin, simplify, mend, finish, check again, verify."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import onnx
+
+from rkpatch import inference, obstacles, protos, reading
+from rkpatch.baseline import Baseline, Step
+from rkpatch.datasets import Dataset
+from rkpatch.engine import Engine
+from rkpatch.errors import UsageError, suggest, summarize
+from rkpatch.findings import Severity
+from rkpatch.graph import Graph
+from rkpatch.job import Job, Pass, Progress, Stage
+from rkpatch.judge import Judge
+from rkpatch.options import Options
+from rkpatch.reading import ModelSource
+from rkpatch.registry import LOOSE, Registry
+from rkpatch.report import Dropped, Obstacle, Report
+from rkpatch.rules import Rule
+from rkpatch.targets import Target
+
+log = logging.getLogger("rkpatch")
+
+ROUNDS = 8  # of simplifying and mending; each may reveal work for the other
+RULES = "the rules"
+
+Named = TypeVar("Named", Rule, Pass)
+
+
+class PassFailed(Exception):
+    def __init__(self, name: str, why: str) -> None:
+        self.name, self.why = name, why
+
+
+def patch(model: ModelSource, options: Options, progress: Progress = lambda _: None) -> Job:
+    """Make a model fit its target, in memory. `job.report.ok` says whether that worked."""
+    registry = Registry(options.plugin)
+    return patch_for(registry.target(options.target, options.toolkit_version), model, options, registry, progress)
+
+
+def patch_for(target: Target, model: ModelSource, options: Options, registry: Registry, progress: Progress) -> Job:
+    _check_names(options, registry)
+    job = _start(target, model, options, registry, progress)
+    passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
+    progress("Running the original")
+    baseline = Baseline(job)
+    as_given = obstacles.as_given(job.original, job.judge)
+    blank, needed = job.report, {item.name for item in passes if item.is_needed}
+    while True:  # until no pass is at fault
+        job.graph, job.report, job.joins = job.original.copy(), copy.deepcopy(blank), {}
+        engine = Engine(job.judge, job.rules, options.force, options.allow_inexact, progress)
+        try:
+            found = _transform(job, passes, engine, baseline)
+            break
+        except PassFailed as failure:
+            passes = [item for item in passes if item.name != failure.name]
+            blank.dropped.append(Dropped(failure.name, "(model)", failure.why))
+            if failure.name in needed:
+                blank.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, f"the pass {failure.name} failed"))
+
+    report = job.report
+    report.obstacles += obstacles.account([*as_given, *found], job.graph, engine)
+    report.rewrites, report.dropped = engine.rewrites, [*report.dropped, *engine.dropped.values()]
+    loose = {plugin.name for plugin in registry.plugins if plugin.rank == LOOSE}
+    asked_for = [rule for rule in job.rules if rule.plugin in loose or rule.name in options.force]
+    report.unused_rules = obstacles.unused_rules(asked_for, job.original, engine)
+    report.warnings += registry.problems
+    _conclude(job)
+    return job
+
+
+def _start(target: Target, model: ModelSource, options: Options, registry: Registry, progress: Progress) -> Job:
+    progress("Reading the model")
+    graph, rules = reading.load(model), _selected(registry.rules, options)
+    if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
+        raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
+    opset = options.opset or min(max(graph.opset, target.min_opset), target.max_opset)
+    checks = [check for _, check in registry.gather("rkpatch_checks", Callable, target=target)]
+    for rule in reversed(rules):
+        graph.library.references |= rule.references
+
+    name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
+    report = Report("apply", name, target.name, target.toolkit_version)
+    report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
+    job = Job(graph, options, Judge(target, opset, checks), rules, report, progress)
+    try:
+        for item in registry.passes:
+            if item.stage is Stage.INTERFACE:
+                item.function(job)
+        for node in job.graph.nodes:
+            inference.infer(node)
+    except inference.InvalidNode as error:
+        raise inference.misfit(error) from error
+    job.original, job.dataset = job.graph, Dataset(job.graph.inputs, options)
+    return job
+
+
+def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Baseline) -> list[Obstacle]:
+    """Run the passes and the rules, and verify the result. Returns what stood in the way once it was simplified."""
+    steps: list[Step] = []
+    found: list[Obstacle] = []
+
+    def run(stage: Stage) -> bool:
+        count = len(steps)
+        for item in passes:
+            if item.stage is stage and _run_pass(item, job):
+                steps.append(Step(item.name, job.graph.copy()))
+        return len(steps) > count
+
+    job.graph.opset = job.judge.opset
+    for round_ in range(ROUNDS):
+        if not run(Stage.SIMPLIFY) and round_:
+            break
+        found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
+        count = len(engine.rewrites)
+        if not engine.mend(job.graph, baseline.samples[0]):
+            break
+        is_inexact = any(rewrite.inexact for rewrite in engine.rewrites[count:])
+        steps.append(Step(RULES, job.graph.copy(), is_inexact))
+    run(Stage.FINISH)
+    run(Stage.LAST)
+
+    job.progress("Verifying")
+    job.report.verification, guilty = baseline.verify(steps)
+    if guilty and guilty.name != RULES:
+        raise PassFailed(guilty.name, f"it changes the model's outputs ({job.report.verification.detail})")
+    return found
+
+
+def _run_pass(item: Pass, job: Job) -> bool:
+    try:
+        changed = item.function(job)
+        job.graph.sort()
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        log.debug("%s raised", item.name, exc_info=True)
+        raise PassFailed(item.name, f"it raised {summarize(error)}") from error
+    return changed is not False
+
+
+def _conclude(job: Job) -> None:
+    report, graph = job.report, job.graph
+    report.graph, report.nodes_after = graph, len(graph.nodes)
+    _set_ir_version(graph, report.opset_before, job.target)
+    for old in job.original.outputs:
+        new = next((value for value in graph.outputs if value.name == old.name), None)
+        declared = old.info and protos.read_type(old.info.type)[1]
+        if new and new.is_static and declared is not None and declared != new.shape:
+            report.interface.append(f"output {new.name}: {_spell(declared)} is now {_spell(new.shape)}")
+
+    blocked = {obstacle.node for obstacle in report.obstacles if obstacle.blocks}
+    report.ok = not blocked and report.verification.status != "failed"
+    if blocked:
+        report.verdict = f"{len(blocked)} node{'s' * (len(blocked) > 1)} cannot be made to run on {report.target}."
+        if cut := obstacles.advise_cut(graph, blocked):
+            report.next_step = f"To run the rest on the host, cut the model with {cut}"
+    elif not report.ok:
+        report.verdict = "The patched model computes other values than the original."
+        report.next_step = "Leave out one rule at a time with --skip to find the one at fault."
+    else:
+        report.verdict = f"The model fits {report.target}."
+
+
+def _spell(shape: Sequence[object]) -> str:
+    return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _set_ir_version(graph: Graph, opset_before: int, target: Target) -> None:
+    version = graph.shell.ir_version
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset)], ignore_unknown=True)
+    if graph.opset != opset_before or version > (target.max_ir_version or version):
+        version = max(min(needed, target.max_ir_version or needed), 8 * any(node.function for node in graph.nodes))
+    graph.shell = copy.deepcopy(graph.shell)
+    graph.shell.ir_version = version
+
+
+def _selected(items: Sequence[Named], options: Options) -> list[Named]:
+    """What `--only` and `--skip` leave. Simplifying stays under `--only`, since rules need static shapes."""
+
+    def is_in(item: Named, names: Sequence[str]) -> bool:
+        return item.name in names or item.plugin in names
+
+    only = [*options.only, *options.force] if options.only else []
+    return [
+        item
+        for item in items
+        if not is_in(item, options.skip)
+        and (not only or is_in(item, only) or (isinstance(item, Pass) and item.stage is Stage.SIMPLIFY))
+    ]
+
+
+def _check_names(options: Options, registry: Registry) -> None:
+    rules = [rule.name for rule in registry.rules]
+    anything = [*rules, *(item.name for item in registry.passes), *(item.name for item in registry.plugins)]
+    for option, known in (("only", anything), ("skip", anything), ("force", rules), ("allow_inexact", rules)):
+        for name in getattr(options, option):
+            if name not in known:
+                flag = f"--{option.replace('_', '-')}"
+                raise UsageError(f"{flag} names {name}, which is unknown{suggest(name, known)}. See `rkpatch rules`.")
+
+
+def at_own_opset(job: Job, model: ModelSource) -> Job:
+    """Patch again without a change of opset, for a partial result whose nodes no one opset can hold."""
+    opset = job.report.opset_before
+    target = dataclasses.replace(job.target, min_opset=opset, max_opset=opset, max_ir_version=None)
+    options = dataclasses.replace(job.options, opset=opset)
+    return patch_for(target, model, options, Registry(options.plugin), job.progress)

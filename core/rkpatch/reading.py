@@ -1,0 +1,129 @@
+"""Read a model file, and say what is wrong with one that cannot be read."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from rkpatch import protos, schemas, wire
+from rkpatch.errors import UsageError, summarize
+from rkpatch.graph import Graph
+from rkpatch.tensors import LARGE, Extent, Stored, is_native
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+MAX_NODES = 200_000
+TEXT_SUFFIX = ".onnxtxt"
+IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the real file with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page, not the model. Download the raw file",
+    rb"PK\x03\x04|\x80[\x02-\x05]": "a PyTorch checkpoint or another archive. Export it with torch.onnx.export",
+    rb"(?s)....TFL3": "a TensorFlow Lite model. Convert it to ONNX first, for example with tf2onnx",
+    rb"RKNN": "already compiled. Give the ONNX model that it was made from",
+    rb"\Z": "empty. Export or download the model again",
+}
+
+
+def load(source: ModelSource) -> Graph:
+    """Read a model from a file or a ModelProto. Large weights stay on disk until something asks for their values."""
+    path = Path("model") if isinstance(source, onnx.ModelProto) else Path(source)
+    try:
+        model, extents = (source, {}) if isinstance(source, onnx.ModelProto) else _read(path)
+        _validate(model, path, is_file=model is not source)
+        return protos.to_graph(model, extents)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
+    except EOFError as error:
+        raise UsageError(f"{path} is cut short, or is not an ONNX model. Export or download it again.") from error
+    except (DecodeError, onnx.parser.ParseError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} is not a valid ONNX model ({summarize(error)}). Export it again.") from error
+
+
+def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Extent]]:
+    if path.suffix == TEXT_SUFFIX:
+        return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
+    with path.open("rb") as file:
+        start = file.read(256)
+        if found := next((what for magic, what in IMPOSTORS.items() if re.match(magic, start)), None):
+            raise UsageError(f"{path} is {found}.")
+        file.seek(0)
+        skeleton, spans = wire.skim(file, path.stat().st_size)
+    model = onnx.ModelProto.FromString(skeleton)
+    extents = {model.graph.initializer[index].name: Extent(path.resolve(), *span) for index, span in spans.items()}
+    for tensor in model.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and (extent := _detach(tensor, path)):
+            extents[tensor.name] = extent
+        stored = Stored(tensor)
+        length = extents[tensor.name].length if tensor.name in extents else len(tensor.raw_data)
+        if length and is_native(stored.dtype) and length != stored.nbytes:
+            raise ValueError(f"the weight {tensor.name} has {length} bytes, not {stored.nbytes}")
+    for tensor in _inner_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and (extent := _detach(tensor, path)):
+            tensor.raw_data = b"".join(extent.chunks())
+    return model, extents
+
+
+def data_files(source: ModelSource) -> set[Path]:
+    """The files that a model is read from."""
+    if isinstance(source, onnx.ModelProto):
+        return set()
+    path = Path(source)
+    try:
+        with path.open("rb") as file:
+            model = onnx.ModelProto.FromString(wire.skim(file, path.stat().st_size)[0])
+    except (OSError, EOFError, DecodeError):  # text, or something that `load` will explain
+        model = onnx.ModelProto()
+    entries = (entry for tensor in (*model.graph.initializer, *_inner_tensors(model)) for entry in tensor.external_data)
+    return {path, *(path.parent / entry.value for entry in entries if entry.key == "location")}
+
+
+def _inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for node in protos.all_nodes(
+        [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    ):
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def _detach(tensor: onnx.TensorProto, model_path: Path) -> Extent | None:
+    """Turn a tensor with external data into a plain one, and return where its data lies if that is large."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    path = model_path.parent / location
+    # Model hubs' caches link a model and its data into one store, so a link may lead to where the model itself lies.
+    if not any(
+        path.resolve().is_relative_to(home) for home in (model_path.parent.resolve(), model_path.resolve().parent)
+    ):
+        raise UsageError(
+            f"{model_path} takes weights from {location}, outside its folder. Put the data file beside it."
+        )
+    if not path.is_file():
+        raise UsageError(f"{model_path} keeps its weights in {path}, which is missing. Copy that file beside it.")
+    offset, size = int(entries.get("offset", 0)), path.stat().st_size
+    extent = Extent(path.resolve(), offset, int(entries.get("length", size - offset)))
+    if min(offset, extent.length) < 0 or offset + extent.length > size:
+        raise UsageError(f"{path}, which holds the weights of {model_path}, is cut short. Copy or download it again.")
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    if extent.length >= LARGE:
+        return extent
+    tensor.raw_data = b"".join(extent.chunks())
+    return None
+
+
+def _validate(model: onnx.ModelProto, path: Path, is_file: bool) -> None:
+    if not model.graph.output or not model.opset_import:
+        raise UsageError(f"{path} is not a whole ONNX model: it has no outputs or no opset. Export it again.")
+    if len(model.graph.node) > MAX_NODES:
+        raise UsageError(
+            f"{path} has {len(model.graph.node):,} nodes; the limit is {MAX_NODES:,}. Export a part of it."
+        )
+    if any(item.domain in protos.STANDARD and item.version > schemas.NEWEST for item in model.opset_import):
+        raise UsageError(f"{path} has a newer opset than {schemas.NEWEST}, the last that onnx knows. Upgrade onnx.")
+    if not is_file and any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
+        raise UsageError("The model's external data is not loaded. Pass the model's path instead of a ModelProto.")

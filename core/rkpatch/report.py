@@ -1,0 +1,119 @@
+"""The facts of one run, for a person or a program."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from rkpatch import protos
+from rkpatch.findings import Severity
+from rkpatch.graph import Graph
+
+FORMAT = 1
+
+
+@dataclass
+class Obstacle:
+    """A finding on a node of the user's model, and what became of it."""
+
+    node: str
+    op: str
+    severity: Severity
+    why: str
+    mended_by: list[str] = field(default_factory=list)  # rules, or a pass
+    advice: str = ""
+    tried: dict[str, str] = field(default_factory=dict)  # why each rule did not help
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity is Severity.BLOCKER and not self.mended_by
+
+
+@dataclass
+class Rewrite:
+    node: str
+    op: str
+    why: str
+    rules: list[str]
+    replaced: list[str]  # nodes
+    made: list[str]  # operators
+    error: float | None
+    inexact: list[str]  # rules
+    unverified: str | None  # why there was nothing to compare with
+
+
+@dataclass
+class Dropped:
+    """A rule or a pass that raised, looped or computed other values."""
+
+    name: str
+    node: str
+    why: str
+
+
+@dataclass
+class OutputError:
+    name: str
+    error: float | None  # the largest of any element, as a share of its channel's largest value
+
+
+@dataclass
+class Verification:
+    status: str = "unverified"  # or "passed", "inexact" (it moved by an accepted rewrite's error), "failed"
+    detail: str = ""
+    outputs: list[OutputError] = field(default_factory=list)
+
+
+@dataclass
+class Report:
+    command: str
+    model: str
+    target: str
+    toolkit_version: str = ""
+    ok: bool = False
+    verdict: str = ""
+    next_step: str = ""
+    output: str | None = None
+    opset_before: int = 0
+    opset_after: int = 0
+    nodes_before: int = 0
+    nodes_after: int = 0
+    interface: list[str] = field(default_factory=list)  # each change to the inputs and outputs
+    notes: list[str] = field(default_factory=list)  # what the passes did
+    obstacles: list[Obstacle] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    unused_rules: dict[str, str] = field(default_factory=dict)  # the user's rules that never fired, and why
+    warnings: list[str] = field(default_factory=list)
+    verification: Verification = field(default_factory=Verification)
+
+    def __post_init__(self) -> None:
+        self.graph: Graph | None = None
+
+    def sections(self) -> Iterator[tuple[str, list[str]]]:
+        """Further facts to show, each group under a title. A command's own kind of report has some."""
+        return iter(())
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The patched model, in memory."""
+        if self.graph is None:
+            raise ValueError("this report has no patched model")
+        return protos.to_model(self.graph)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **_finite(dataclasses.asdict(self))}, indent=2)
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no infinity, so the largest float stands for it."""
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [_finite(value) for value in data]
+    return math.copysign(1e308, data) if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,159 @@
+"""Run nodes: in ONNX Runtime, and in ONNX's reference implementation only what that cannot run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from rkpatch import protos, schemas
+from rkpatch.errors import summarize
+from rkpatch.graph import Graph, Node, Value, upstream
+from rkpatch.writing import is_large
+
+Arrays = dict[Value, Any]  # NumPy arrays, or lists of them for sequences
+Sample = dict[str, np.ndarray]  # by the names of a model's inputs
+
+SEGMENT_BYTES = 1 << 26  # of weights and results that one session holds
+SEGMENT_NODES = 1000
+RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+
+
+class CannotRun(Exception):
+    def __init__(self, node: Node, why: str) -> None:
+        super().__init__(f"{node} cannot be run: {why}")
+        self.node = node
+
+
+def run(graph: Graph, sample: Sample) -> list[Any]:
+    """A model's outputs for one sample. Declared shapes are not enforced, so a batch of any size can be tried."""
+    results = compute(graph.outputs, {value: sample[value.name] for value in graph.inputs})
+    return [results[value] for value in graph.outputs]
+
+
+def compute(
+    wanted: Sequence[Value], known: Mapping[Value, Any], stand_in: Callable[[CannotRun], Arrays] | None = None
+) -> Arrays:
+    """Compute `wanted` from `known`. `stand_in` may supply the outputs of a node that cannot be run."""
+    return dict(stream(wanted, known, stand_in))
+
+
+def stream(
+    wanted: Sequence[Value], known: Mapping[Value, Any], stand_in: Callable[[CannotRun], Arrays] | None = None
+) -> Iterator[tuple[Value, Any]]:
+    """As `compute`, but hand each result over as it comes, and hold only what later nodes need."""
+    nodes, asked = upstream(wanted, known), dict.fromkeys(wanted)
+    yield from ((value, known[value]) for value in asked if value in known)
+    yield from ((value, value.values) for value in asked if value.is_constant and value not in known)
+    unread = Counter(value for node in nodes for value in node.reads)
+    live = {value: known[value] for value in unread if value in known}
+    pending = list(_segments(nodes, asked))[::-1]
+    while pending:
+        segment = pending.pop()
+        inside = Counter(value for node in segment for value in node.reads)
+        outputs = [v for node in segment for v in node.writes if v in asked or unread[v] > inside[v]]
+        try:
+            results = _run_segment(segment, {value: live[value] for value in inside if value in live}, outputs)
+        except CannotRun as failure:
+            if len(segment) > 1:
+                pending += [segment[len(segment) // 2 :], segment[: len(segment) // 2]]
+                continue
+            if stand_in is None:
+                raise
+            results = stand_in(failure)
+        unread.subtract(inside)
+        yield from ((value, array) for value, array in results.items() if value in asked and value not in known)
+        live = {value: array for value, array in (results | live).items() if unread[value]}
+
+
+def _segments(nodes: Sequence[Node], asked: Mapping[Value, None]) -> Iterator[list[Node]]:
+    """Runs of nodes that share an opset and fit in a modest amount of memory."""
+    segment: list[Node] = []
+    first, last, load = 1, schemas.NEWEST, 0
+    for node in nodes:
+        held = [*filter(is_large, node.reads), *(value for value in node.writes if value in asked)]
+        size, opsets = (
+            sum(value.nbytes for value in held if value.is_static and value.known_dtype is not None),
+            node.opsets,
+        )
+        fits = opsets[0] <= last and opsets[-1] >= first and load + size <= SEGMENT_BYTES
+        if segment and not (fits and len(segment) < SEGMENT_NODES):
+            yield segment
+            segment, first, last, load = [], 1, schemas.NEWEST, 0
+        segment.append(node)
+        first, last, load = max(first, opsets[0]), min(last, opsets[-1]), load + size
+    if segment:
+        yield segment
+
+
+def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arrays:
+    first = nodes[0]
+    try:
+        if len(nodes) == 1 and (reference := first.library.references.get((first.domain, first.op))):
+            arrays = [value.values if value.is_constant else feeds.get(value) for value in first.inputs]
+            results = reference(*arrays, **first.attrs)
+            return dict(zip(first.outputs, map(np.asarray, results if isinstance(results, tuple) else [results])))
+        model, named_feeds = _as_model(nodes, feeds, outputs)
+    except Exception as error:
+        raise CannotRun(first, summarize(error)) from error
+    try:
+        return dict(zip(outputs, _onnxruntime(model, named_feeds)))
+    except Exception as error:
+        failure = CannotRun(first, "nothing implements it" if "not a registered" in str(error) else summarize(error))
+    if len(nodes) > 1:
+        raise failure
+    try:
+        return dict(zip(outputs, _reference(model, named_feeds)))
+    except Exception:
+        raise failure from None
+
+
+def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    model = onnx.ModelProto(ir_version=10)
+    body = model.graph
+    body.name = "segment"
+    body.node.extend(map(protos.from_node, nodes))
+    for proto in protos.all_nodes(body.node):
+        if proto.op_type in RANDOM and all(attribute.name != "seed" for attribute in proto.attribute):
+            proto.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+    feeds = dict(feeds)
+    for value in dict.fromkeys(value for node in nodes for value in node.reads if value.is_constant):
+        if is_large(value):
+            feeds[value] = value.values  # as an input, a weight is not copied
+        elif value not in feeds:
+            body.initializer.append(protos.from_constant(value))
+    for value, array in feeds.items():
+        kind = protos.type_of(value)
+        if isinstance(array, np.ndarray) and kind.WhichOneof("value") != "optional_type":
+            kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        body.input.add(name=value.name, type=kind)
+    body.output.extend(onnx.ValueInfoProto(name=value.name) for value in outputs)
+    oldest_complete = min(7, *(node.opsets[-1] for node in nodes))  # ONNX Runtime has few kernels before opset 7
+    protos.add_imports(model, max(oldest_complete, *(node.opsets[0] for node in nodes)), nodes[0].library)
+    return model, {value.name: array for value, array in feeds.items()}
+
+
+def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+    import onnxruntime  # here, so that commands that run no model start quickly
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    if sum(getattr(array, "nbytes", 0) for array in feeds.values()) < 1 << 16 and len(model.graph.node) < 16:
+        options.intra_op_num_threads = 1  # starting threads would cost more than the work
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return session.run(None, feeds)
+
+
+def _reference(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(model).run(None, feeds)
+    return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]

@@ -1,0 +1,131 @@
+"""A target: what one chip's toolchain takes, read from a profile."""
+
+from __future__ import annotations
+
+import dataclasses
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rkpatch import schemas
+from rkpatch.conditions import Condition
+from rkpatch.errors import UsageError, suggest
+from rkpatch.findings import Finding, Severity
+from rkpatch.graph import Node
+
+FORMAT = 1
+STATUSES: dict[str, tuple[Severity, str] | None] = {
+    "npu": None,
+    "cpu": (Severity.CPU, "runs on the CPU"),
+    "no_kernel": (Severity.BLOCKER, "has no kernel"),
+    "refused": (Severity.BLOCKER, "is refused by the compiler"),
+    "crash": (Severity.BLOCKER, "crashes or hangs the compiler"),
+    "wrong": (Severity.BLOCKER, "gives wrong values"),
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A form of some operators that fares otherwise than those operators do in general."""
+
+    ops: tuple[str, ...]
+    when: Condition
+    status: str
+    form: str  # finishes "Conv ...": "with a stride above 7"
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str = ""
+    toolchain: str = ""
+    toolkit_version: str = ""
+    min_opset: int = 1
+    max_opset: int = schemas.NEWEST
+    max_ir_version: int | None = None
+    calibrates_in_batches: bool = False
+    folds_constants: bool = True  # whether the toolchain itself computes what depends only on weights and shapes
+    static_shapes: bool = True
+    operators: Mapping[str, str] = field(default_factory=dict)  # each one's status, by `Op` or `domain::Op`
+    unlisted: str = "no_kernel"  # the status of the other standard operators
+    custom: str = "refused"  # and of the other custom ones
+    limits: tuple[Limit, ...] = ()
+    cpu_operators: tuple[str, ...] | None = None  # all that the runtime can run on the CPU, if that is not everything
+    settings: Mapping[str, Any] = field(default_factory=dict)  # for the toolchain's backend
+    installed: bool = False  # whether this release of the toolkit is on this machine
+
+    def findings(self, node: Node) -> Iterator[Finding]:
+        """What the profile's tables have against a node."""
+        verdicts = [
+            (limit.status, f"{node.kind} {limit.form}")
+            for limit in self.limits
+            if (node.kind in limit.ops or "*" in limit.ops) and limit.when.holds(node)
+        ]
+        if not verdicts or not any(status in ("npu", "cpu") for status, _ in verdicts):
+            verdicts.insert(
+                0, (self.operators.get(node.kind, self.unlisted if node.schema else self.custom), node.kind)
+            )
+        worst = max(verdicts, key=lambda verdict: min(list(STATUSES).index(verdict[0]), 2))
+        if (outcome := STATUSES[worst[0]]) is None:
+            return
+        severity, phrase = outcome
+        if node.schema is None and node.kind not in self.operators:
+            phrase = "is not a standard operator"
+        elif severity is Severity.CPU and self.cpu_operators is not None and node.op not in self.cpu_operators:
+            severity, phrase = Severity.BLOCKER, "falls to the CPU, where this chip's runtime has no kernel for it"
+        yield Finding(severity, f"{worst[1]} {phrase}")
+
+
+def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Target:
+    """Read a target from a TOML file. One that `extends` another, by name or by path, states only what differs."""
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if data.pop("format", FORMAT) > FORMAT:
+            raise ValueError("it is in a newer format; upgrade rkpatch")
+        base = Target(path.stem)
+        if parent := data.pop("extends", None):
+            is_file = parent.endswith(".toml") or find is None
+            base = read_profile(path.parent / parent, find) if is_file or find is None else find(parent)
+        return _extend(dataclasses.replace(base, name=path.stem), data)
+    except (OSError, ValueError, TypeError, SyntaxError, AttributeError, RecursionError) as error:
+        raise UsageError(f"Cannot read the target profile {path}: {error}. See docs/targets.md.") from error
+
+
+def _extend(base: Target, data: dict[str, Any]) -> Target:
+    _expect_keys(data, [item.name for item in dataclasses.fields(Target) if item.name != "installed"])
+    for key in data.keys() - {"operators", "limits", "cpu_operators", "max_ir_version"}:
+        if type(data[key]) is not type(getattr(base, key)):
+            raise ValueError(f"{key} must be of type {type(getattr(base, key)).__name__}")
+    operators = {op: status for status, ops in data.get("operators", {}).items() for op in _names(ops)}
+    limits = tuple(map(_limit, data.get("limits", ())))
+    restated = {(limit.ops, limit.when.text) for limit in limits}
+    inherited = tuple(limit for limit in base.limits if (limit.ops, limit.when.text) not in restated)
+    data |= {
+        "operators": {**base.operators, **operators},
+        "limits": inherited + limits,
+        "settings": {**base.settings, **data.get("settings", {})},
+    }
+    target = dataclasses.replace(base, **data)
+    _expect_keys([*operators.values(), *(limit.status for limit in limits), target.unlisted, target.custom], STATUSES)
+    return dataclasses.replace(target, name=target.name.lower())
+
+
+def _limit(data: dict[str, Any]) -> Limit:
+    _expect_keys(data, [item.name for item in dataclasses.fields(Limit)])
+    when = data.get("when", "True")
+    return Limit(**{"form": f"with {when}", **data, "ops": _names(data.get("ops")), "when": Condition(when)})
+
+
+def _names(ops: Any) -> tuple[str, ...]:
+    if not isinstance(ops, list):
+        raise ValueError(f'operators come as a list, such as ["Conv"], not as {ops!r}')
+    return tuple(ops)
+
+
+def _expect_keys(given: Any, known: Any) -> None:
+    for key in given:
+        if key not in known:
+            raise ValueError(f"{key} is unknown{suggest(key, known)}")

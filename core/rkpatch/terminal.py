@@ -1,0 +1,133 @@
+"""Show things to a person. Whatever comes from a model or a log is shown as plain text."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rkpatch.job import Progress
+from rkpatch.report import Obstacle, Report, Rewrite
+
+T = TypeVar("T")
+QUIET_SECONDS = 5  # between lines of progress in a log
+STYLES = {"blocker": "red", "cpu": "yellow", "bloat": "yellow"}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text with no markup, and with control characters spelled out."""
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text)), style)
+
+
+def say(text: object, style: str = "", *, stderr: bool = False) -> None:
+    Console(stderr=stderr, highlight=False, soft_wrap=True).print(plain(text, style))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    Console(highlight=False, width=None if sys.stdout.isatty() else 200).print(grid)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Progress]:
+    """A spinner on a terminal; elsewhere a line now and then."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with console.status("") as status:
+            yield lambda text: status.update(plain(text))
+        return
+    last = time.monotonic()
+
+    def log(text: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > QUIET_SECONDS:
+            last = time.monotonic()
+            say(f"{text}...", stderr=True)
+
+    yield log
+
+
+def show(report: Report) -> None:
+    """The details first and the verdict last, where the eye rests."""
+    mended = [obstacle for obstacle in report.obstacles if obstacle.mended_by]
+    left = [obstacle for obstacle in report.obstacles if not obstacle.mended_by]
+    section("Inputs and outputs", report.interface)
+    if report.command == "check":
+        _show_obstacles("Mended by `rkpatch apply`", mended)
+    else:
+        opset = [f"opset {report.opset_before} -> {report.opset_after}"] * (report.opset_before != report.opset_after)
+        size = [f"{report.nodes_before} nodes -> {report.nodes_after}"] * (report.nodes_before != report.nodes_after)
+        section("Changes", [*opset, *report.notes, *_describe_rewrites(report.rewrites), *size])
+    _show_obstacles("Left", left)
+    dropped = _grouped(report.dropped, lambda item: item.name)
+    section("Dropped", (f"{g[0].name} at {_some([item.node for item in g])}: {g[0].why}" for g in dropped), "yellow")
+    section("Rules that never fired", (f"{name}: {why}" for name, why in report.unused_rules.items()), "yellow")
+    section("Warnings", report.warnings, "yellow")
+    if report.command != "check" or report.verification.status == "failed":
+        section("Verification", _describe_verification(report))
+    for title, lines in report.sections():
+        section(title, lines)
+    say(
+        report.verdict + (f" Wrote {report.output}" if report.output else ""), "bold green" if report.ok else "bold red"
+    )
+    if report.next_step:
+        say(report.next_step)
+
+
+def section(title: str, lines: Iterable[str], style: str = "") -> None:
+    if listed := list(lines):
+        say(title, "bold")
+        for line in listed:
+            say(f"  {line}", style)
+
+
+def _show_obstacles(title: str, obstacles: Sequence[Obstacle]) -> None:
+    if obstacles:
+        say(title, "bold")
+    for group in _grouped(obstacles, lambda item: (item.why, item.advice, *item.mended_by)):
+        first = group[0]
+        say(f"  {first.severity}: {first.why}", STYLES[first.severity])
+        lines = [f"at {_some([item.node for item in group])}"]
+        lines += [f"mended by {', '.join(first.mended_by)}"] * bool(first.mended_by)
+        lines += [f"tried {rule}: {why}" for rule, why in first.tried.items() if first.blocks]
+        for line in filter(None, [*lines, first.advice]):
+            say(f"    {line}")
+
+
+def _describe_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[str]:
+    for group in _grouped(rewrites, lambda item: (item.why, bool(item.unverified), *item.rules)):
+        first, error = group[0], max(item.error or 0 for item in group)
+        outcome = f"UNVERIFIED: {first.unverified}" if first.unverified else f"error {error:.1g}"
+        outcome += f", INEXACT by {', '.join(first.inexact)}" * bool(first.inexact)
+        yield f"{len(group)} x {first.op}: {', '.join(first.rules)} ({outcome})\n    because {first.why}"
+
+
+def _describe_verification(report: Report) -> Iterator[str]:
+    verification = report.verification
+    yield f"{verification.status}: {verification.detail}"
+    for output in verification.outputs:
+        if output.error is not None:
+            yield f"{output.name} moved by at most {output.error:.1g} of its channel's largest value"
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _some(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
