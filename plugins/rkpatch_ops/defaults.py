@@ -1,0 +1,19 @@
+"""Importers trip over attributes that are left at their defaults: some when they are written, some when not."""
+
+from __future__ import annotations
+
+from rkpatch import Builder, Node, Value, rule
+
+
+@rule("*")
+def write_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
+    """The same node, with every default attribute written out."""
+    missing = {name: value for name, value in node.defaults.items() if name not in node.attrs}
+    return op.like(node, **missing) if missing and not node.bodies else None
+
+
+@rule("*")
+def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
+    """The same node, without the attributes that only repeat their defaults."""
+    idle = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
+    return op.like(node, **dict.fromkeys(idle)) if idle and not node.bodies else None

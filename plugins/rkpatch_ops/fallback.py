@@ -1,0 +1,19 @@
+"""The definitions that ONNX itself gives for some operators."""
+
+from __future__ import annotations
+
+from rkpatch import Builder, Node, Value, definition, rule
+
+
+@rule("CastLike")
+def cast_like(op: Builder, node: Node) -> Value:
+    """A Cast to the other input's type."""
+    x, like = node.inputs
+    return x if x.dtype == like.dtype else op.Cast(x, to=like.dtype)
+
+
+@rule("*")
+def function_body(op: Builder, node: Node) -> list[Value] | None:
+    """The body that the operator's schema defines it by."""
+    body = definition(node)
+    return None if body is None else op.inline(node, body, *node.inputs)

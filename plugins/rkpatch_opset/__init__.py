@@ -1,0 +1,18 @@
+"""Move a model to another opset, node by node. Operators that an opset lacks altogether are the `ops` plugin's."""
+
+from pathlib import Path
+
+import rkpatch
+from rkpatch_opset import meanings
+from rkpatch_opset.general import respell
+
+
+# First, so that a node with a plain spelling in the output opset is never taken apart.
+@rkpatch.hookimpl(tryfirst=True)
+def rkpatch_rules() -> list[rkpatch.Rule]:
+    return [respell, *rkpatch.rules_in(meanings)]
+
+
+@rkpatch.hookimpl
+def rkpatch_targets() -> list[rkpatch.Target]:
+    return [rkpatch.read_profile(Path(__file__).with_name("onnx.toml"))]

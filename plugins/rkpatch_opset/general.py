@@ -1,0 +1,11 @@
+"""The rule that serves every operator."""
+
+from __future__ import annotations
+
+from rkpatch import Builder, Node, Value, rule
+
+
+@rule("*")
+def respell(op: Builder, node: Node) -> list[Value] | None:
+    """The same operator as the output opset spells it: attributes become inputs, or inputs attributes."""
+    return None if op.opset in node.opsets or node.bodies else op.respell(node)
