@@ -1,0 +1,74 @@
+import json
+import os
+import textwrap
+from dataclasses import dataclass
+
+import onnx
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rkpatch.cli import main
+from rkpatch.testing import make_model
+
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=400)
+settings.load_profile("quick")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit_:
+            main(list(map(str, arguments)))
+        return Outcome(exit_.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Write a model, given as for `make_model` or as it is, and return its path."""
+
+    def write(model, opset=19, name="model.onnx", **weights):
+        onnx.save(make_model(model, opset, **weights) if isinstance(model, str) else model, tmp_path / name)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Write a loose plugin that registers the rules in some source text."""
+
+    def write(source, name="mine.py"):
+        hook = "@rkpatch.hookimpl\ndef rkpatch_rules():\n    return rkpatch.rules_in(sys.modules[__name__])\n"
+        (tmp_path / name).write_text(
+            f"import sys\nimport numpy as np\nimport rkpatch\n{textwrap.dedent(source)}\n{hook}"
+        )
+        return tmp_path / name
+
+    return write
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("vendor") and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a vendor test may not be skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,44 @@
+"""Helpers for the tests. Values are judged by ONNX Runtime directly, with none of rkpatch's code."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def session(model):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def random_feeds(model, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        item.name: rng.uniform(-1, 1, [size if isinstance(size, int) else 1 for size in item.shape]).astype("float32")
+        for item in session(model).get_inputs()
+    }
+
+
+def assert_same_values(original, patched, feeds=None):
+    feeds = feeds or random_feeds(patched)
+    second = session(patched)
+    got = second.run(None, {item.name: feeds[item.name] for item in second.get_inputs()})
+    for mine, theirs in zip(got, session(original).run(None, feeds), strict=True):
+        assert mine.shape == theirs.shape
+        np.testing.assert_allclose(mine, theirs, rtol=1e-3, atol=1e-5)
+
+
+def ops_of(model):
+    model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    return [node.op_type for node in model.graph.node]
+
+
+def dims(shape):
+    """A shape as ONNX's text format writes it."""
+    return f"[{','.join(map(str, shape))}]" if len(shape) else ""
