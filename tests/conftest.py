@@ -3,9 +3,11 @@ import os
 import textwrap
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 from rkpatch.cli import main
 from rkpatch.testing import make_model
@@ -72,3 +74,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.get_closest_marker("vendor") and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"a vendor test may not be skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """A folder of eight smooth, seeded pictures."""
+    folder, rng = tmp_path / "pictures", np.random.default_rng(0)
+    folder.mkdir()
+    for index in range(8):
+        Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize((64, 48)).save(folder / f"{index}.png")
+    return folder

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
+
+from rkpatch.testing import make_model
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "docs" / "examples"
 
 
 def session(model):
+    import onnxruntime  # after rkpatch, which turns its telemetry off
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
@@ -42,3 +45,12 @@ def ops_of(model):
 def dims(shape):
     """A shape as ONNX's text format writes it."""
     return f"[{','.join(map(str, shape))}]" if len(shape) else ""
+
+
+def detector(body="y = Concat<axis=1>(pf, sf)", shape="1,12,1024"):
+    """Boxes in pixels and scores from 0 to 1, in one output."""
+    text = f"""(float[1,3,32,32] x) => (float[{shape}] y) {{
+        b = Conv(x, w) u = Sigmoid(b) p = Mul(u, k) c = Conv(x, v) s = Sigmoid(c)
+        pf = Reshape(p, four) sf = Reshape(s, eight) {body} }}"""
+    scale = np.repeat([640.0, 1.0], [4, 8]).reshape(12, 1, 1)
+    return make_model(text, 13, w=(4, 3, 1, 1), v=(8, 3, 1, 1), k=640.0, four=[1, 4, -1], eight=[1, 8, -1], scale=scale)

@@ -1,43 +1,58 @@
 """Make an ONNX model fit an NPU. Everything that programs and plugins may use is named here."""
 
+from typing import Any
+
+from rkpatch import terminal
 from rkpatch.api import apply, check
 from rkpatch.builder import Builder
+from rkpatch.commands import Command
 from rkpatch.compare import deviation
 from rkpatch.datasets import Dataset
 from rkpatch.edits import replace
 from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
+from rkpatch.feeds import Feed
 from rkpatch.findings import Check, Finding, Severity
-from rkpatch.graph import Constant, Graph, Node, Value, Variable, upstream
+from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command, parse_shape
+from rkpatch.graph import Constant, Graph, Node, Value, Variable, spell_shape, upstream
 from rkpatch.hooks import hookimpl
 from rkpatch.inference import InvalidNode, fold, infer, misfit
 from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
-from rkpatch.options import Options
+from rkpatch.options import Options, PathLike
 from rkpatch.pipeline import patch
 from rkpatch.protos import definition, to_graph, to_model
-from rkpatch.reading import load
+from rkpatch.reading import ModelSource, data_files, load
+from rkpatch.registry import Registry
 from rkpatch.report import Obstacle, Report
 from rkpatch.rounding import rounding_error
 from rkpatch.rules import Rule, rule, rules_in
-from rkpatch.runtime import CannotRun, Sample, compute, run
+from rkpatch.runtime import CannotRun, Sample, compute, run, stream
 from rkpatch.targets import Target, read_profile
-from rkpatch.writing import save
+from rkpatch.writing import atomic_write, check_destination, save
 
 __all__ = [
     "Builder",
     "CannotRun",
     "Check",
+    "Command",
     "Constant",
     "Dataset",
     "Decline",
+    "Feed",
     "Finding",
     "Graph",
     "InvalidNode",
     "Job",
+    "JsonFlag",
+    "ModelArgument",
+    "ModelSource",
     "Node",
     "Obstacle",
     "Options",
     "Pass",
+    "PathLike",
+    "PluginFlag",
     "Progress",
+    "Registry",
     "Report",
     "Rule",
     "Sample",
@@ -49,8 +64,11 @@ __all__ = [
     "Value",
     "Variable",
     "apply",
+    "atomic_write",
     "check",
+    "check_destination",
     "compute",
+    "data_files",
     "definition",
     "deviation",
     "fold",
@@ -59,6 +77,8 @@ __all__ = [
     "infer",
     "load",
     "misfit",
+    "model_command",
+    "parse_shape",
     "patch",
     "read_profile",
     "replace",
@@ -68,8 +88,19 @@ __all__ = [
     "rules_in",
     "run",
     "save",
+    "spell_shape",
+    "stream",
     "suggest",
+    "terminal",
     "to_graph",
     "to_model",
     "upstream",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """A plugin's command is a function here too: `rkpatch.build`."""
+    commands = [] if name.startswith("_") else Registry().commands
+    if function := next((command.function for command in commands if command.name == name), None):
+        return function
+    raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")

@@ -36,11 +36,12 @@ class Step:
 class Baseline:
     def __init__(self, job: Job) -> None:
         self._job, dataset = job, job.dataset
-        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(dataset.raw_noise())]
+        job.noise = dataset.raw_noise()
+        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(job.noise)]
         self._expected = self._run(job.original)
         if not dataset and _has_nan(self._expected):  # the model may take only positive values
-            self.samples.append(dataset.normalize(dataset.raw_noise(low=0.05)))
-            self.samples.reverse()
+            job.noise = dataset.raw_noise(low=0.05)
+            self.samples.insert(0, dataset.normalize(job.noise))
             self._expected = self._run(job.original)
 
     def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:

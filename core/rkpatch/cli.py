@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rkpatch import api, terminal
+from rkpatch.commands import Command
 from rkpatch.errors import UsageError
 from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command
 from rkpatch.registry import Registry
@@ -104,17 +105,24 @@ def _root(
 
 def make_app() -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    for command in (model_command(check), model_command(apply), rules, targets, plugins):
-        app.command()(command)
+    first = [Command("check", model_command(check)), Command("apply", model_command(apply))]
+    last = [Command(function.__name__, function) for function in (rules, targets, plugins)]
+    for command in (*first, *Registry().commands, *last):
+        if isinstance(command.cli, typer.Typer):
+            app.add_typer(command.cli, name=command.name)
+        else:
+            app.command(command.name)(command.cli)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are cleaned up
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # end as on Ctrl-C, so that nothing is left behind
+        if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         make_app()(arguments, prog_name="rkpatch")
-    except UsageError as error:
+    except (UsageError, OSError) as error:
         terminal.say(f"error: {error}", "red", stderr=True)
         if "--json" in arguments:
             print(json.dumps({"ok": False, "error": str(error)}))

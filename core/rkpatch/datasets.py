@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from rkpatch.errors import UsageError
-from rkpatch.feeds import Feed, feeds_of
+from rkpatch.feeds import Feed, OtherShape, feeds_of
 from rkpatch.graph import Value, Variable
 from rkpatch.listing import PICTURES, list_samples
 from rkpatch.options import Options
@@ -32,6 +32,26 @@ class Dataset:
         self._inputs, self.feeds = inputs, feeds_of(inputs, options)
         names = [feed.name for feed in self.feeds]
         self.entries = [] if options.dataset is None else list_samples(Path(options.dataset), names)
+        self._passes_over_shapes = options.dataset_has_other_shapes
+
+    def check(self, progress: Callable[[str], None]) -> None:
+        """Read every sample once, so that a bad one is named before the slow work."""
+        fitting = []
+        for index, entry in enumerate(self.entries):
+            progress(f"Reading sample {index + 1} of {len(self)}")
+            try:
+                self.raw(index)
+                fitting.append(entry)
+            except UsageError as error:
+                if not (self._passes_over_shapes and isinstance(error.__cause__, OtherShape)):
+                    raise
+        self.entries = fitting
+
+    def takes_pictures(self, feed: Feed) -> bool:
+        position = self.feeds.index(feed)
+        return feed.std is not None or any(
+            files[position % len(files)].suffix.lower() in PICTURES for files in self.entries
+        )
 
     def __len__(self) -> int:
         return len(self.entries)

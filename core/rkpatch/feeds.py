@@ -17,6 +17,10 @@ MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LETTERBOX_GREY = 114  # as YOLO is trained
 
 
+class OtherShape(ValueError):
+    pass
+
+
 @dataclass(frozen=True)
 class Feed:
     """One input. Raw data is what a board's program passes: in the model's layout, before `(raw - mean) / std`."""
@@ -62,7 +66,7 @@ class Feed:
 
     def from_array(self, array: np.ndarray) -> np.ndarray:
         if array.shape != self.shape and (1, *array.shape) != self.shape and not array.size == np.prod(self.shape) == 1:
-            raise ValueError(
+            raise OtherShape(
                 f"it has the shape {list(array.shape)}, but the input {self.name} takes {list(self.shape)}; "
                 "save one sample in each file, in the model's own layout"
             )

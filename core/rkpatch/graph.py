@@ -28,6 +28,12 @@ Dims = tuple[int | str | None, ...]
 active_builder: ContextVar[Builder] = ContextVar("active_builder")
 
 
+def spell_shape(shape: Sequence[object] | None) -> str:
+    """A shape for people. Some exporters write a whole formula for one size."""
+    sizes = ("?" if size is None or len(str(size)) > 24 else str(size) for size in shape or ())
+    return "(no shape)" if shape is None else f"[{','.join(sizes)}]"
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def build(self: Value, other: Any) -> Value:
         operands = (other, self) if reflected else (self, other)
@@ -63,7 +69,7 @@ class Value(gs.Tensor):
         return bool(self.name)
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.known_dtype}{list(self.known_shape) if self.known_shape is not None else '[?]'}"
+        return f"{self.name}: {self.known_dtype}{spell_shape(self.known_shape)}"
 
     __str__ = __repr__
 

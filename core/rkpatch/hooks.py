@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 if TYPE_CHECKING:
+    from rkpatch.commands import Command
     from rkpatch.findings import Check
     from rkpatch.job import Pass
     from rkpatch.rules import Rule
@@ -38,4 +39,16 @@ def rkpatch_targets() -> Iterable[Target]:
 @hookspec
 def rkpatch_checks(target: Target) -> Iterable[Check]:
     """Checks for what this target's tables cannot say: each is given a node, and yields findings."""
+    return ()
+
+
+@hookspec
+def rkpatch_backends() -> Iterable[Any]:
+    """Vendors' compilers, each a `rkpatch_build.Backend`."""
+    return ()
+
+
+@hookspec
+def rkpatch_commands() -> Iterable[Command]:
+    """Further commands."""
     return ()

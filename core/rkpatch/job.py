@@ -12,6 +12,7 @@ from rkpatch.judge import Judge
 from rkpatch.options import Options
 from rkpatch.report import Report
 from rkpatch.rules import Rule
+from rkpatch.runtime import Sample
 from rkpatch.targets import Target
 
 Progress = Callable[[str], None]
@@ -34,6 +35,7 @@ class Job:
     progress: Progress
     dataset: Dataset = field(init=False)  # these two are there once the INTERFACE passes have run
     original: Graph = field(init=False)
+    noise: Sample = field(init=False)  # a raw sample that the model takes, for want of a dataset
     # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
     joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
 

@@ -25,6 +25,7 @@ class Options:
     batch_agnostic: bool = False
     toolkit_version: str | None = None
     dataset: PathLike | None = None
+    dataset_has_other_shapes: bool = False  # pass over arrays of another shape, as a build for several must
     mean: PerChannel = None
     std: PerChannel = None
     channel_order: str = "rgb"

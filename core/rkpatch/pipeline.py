@@ -16,7 +16,7 @@ from rkpatch.datasets import Dataset
 from rkpatch.engine import Engine
 from rkpatch.errors import UsageError, suggest, summarize
 from rkpatch.findings import Severity
-from rkpatch.graph import Graph
+from rkpatch.graph import Graph, spell_shape
 from rkpatch.job import Job, Pass, Progress, Stage
 from rkpatch.judge import Judge
 from rkpatch.options import Options
@@ -81,6 +81,10 @@ def _start(target: Target, model: ModelSource, options: Options, registry: Regis
     graph, rules = reading.load(model), _selected(registry.rules, options)
     if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
         raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
+    if options.precision not in (None, *target.precisions):
+        raise UsageError(
+            f"{target.name} has no precision {options.precision}{suggest(str(options.precision), target.precisions)}."
+        )
     opset = options.opset or min(max(graph.opset, target.min_opset), target.max_opset)
     checks = [check for _, check in registry.gather("rkpatch_checks", Callable, target=target)]
     for rule in reversed(rules):
@@ -99,6 +103,7 @@ def _start(target: Target, model: ModelSource, options: Options, registry: Regis
     except inference.InvalidNode as error:
         raise inference.misfit(error) from error
     job.original, job.dataset = job.graph, Dataset(job.graph.inputs, options)
+    job.dataset.check(progress)
     return job
 
 
@@ -154,7 +159,7 @@ def _conclude(job: Job) -> None:
         new = next((value for value in graph.outputs if value.name == old.name), None)
         declared = old.info and protos.read_type(old.info.type)[1]
         if new and new.is_static and declared is not None and declared != new.shape:
-            report.interface.append(f"output {new.name}: {_spell(declared)} is now {_spell(new.shape)}")
+            report.interface.append(f"output {new.name}: {spell_shape(declared)} is now {spell_shape(new.shape)}")
 
     blocked = {obstacle.node for obstacle in report.obstacles if obstacle.blocks}
     report.ok = not blocked and report.verification.status != "failed"
@@ -167,10 +172,6 @@ def _conclude(job: Job) -> None:
         report.next_step = "Leave out one rule at a time with --skip to find the one at fault."
     else:
         report.verdict = f"The model fits {report.target}."
-
-
-def _spell(shape: Sequence[object]) -> str:
-    return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _set_ir_version(graph: Graph, opset_before: int, target: Target) -> None:

@@ -19,6 +19,7 @@ from typing import Any
 import pluggy
 
 from rkpatch import hooks
+from rkpatch.commands import Command
 from rkpatch.errors import UsageError, suggest, summarize
 from rkpatch.job import Pass
 from rkpatch.options import PathLike
@@ -74,6 +75,10 @@ class Registry:
     @cached_property
     def targets(self) -> list[Target]:
         return [target for _, target in self.gather("rkpatch_targets", Target)]
+
+    @cached_property
+    def commands(self) -> list[Command]:
+        return [command for _, command in self.gather("rkpatch_commands", Command)]
 
     def target(self, name: str, toolkit_version: str | None = None) -> Target:
         """By name or by a profile's path: the given release of its toolkit, else the installed one, else the newest."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from rkpatch import protos, schemas
 from rkpatch.errors import summarize
 from rkpatch.graph import Graph, Node, Value, upstream
 from rkpatch.writing import is_large
+
+# ONNX Runtime's builds report to Microsoft unless told not to. Child processes inherit this.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Arrays = dict[Value, Any]  # NumPy arrays, or lists of them for sequences
 Sample = dict[str, np.ndarray]  # by the names of a model's inputs

@@ -54,8 +54,12 @@ class Target:
     custom: str = "refused"  # and of the other custom ones
     limits: tuple[Limit, ...] = ()
     cpu_operators: tuple[str, ...] | None = None  # all that the runtime can run on the CPU, if that is not everything
+    precisions: tuple[str, ...] = ("fp16", "int8")
     settings: Mapping[str, Any] = field(default_factory=dict)  # for the toolchain's backend
     installed: bool = False  # whether this release of the toolkit is on this machine
+
+    def runs_on_cpu(self, op: str) -> bool:
+        return self.cpu_operators is None or op in self.cpu_operators
 
     def findings(self, node: Node) -> Iterator[Finding]:
         """What the profile's tables have against a node."""
@@ -74,7 +78,7 @@ class Target:
         severity, phrase = outcome
         if node.schema is None and node.kind not in self.operators:
             phrase = "is not a standard operator"
-        elif severity is Severity.CPU and self.cpu_operators is not None and node.op not in self.cpu_operators:
+        elif severity is Severity.CPU and not self.runs_on_cpu(node.op):
             severity, phrase = Severity.BLOCKER, "falls to the CPU, where this chip's runtime has no kernel for it"
         yield Finding(severity, f"{worst[1]} {phrase}")
 
@@ -96,13 +100,14 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
 
 def _extend(base: Target, data: dict[str, Any]) -> Target:
     _expect_keys(data, [item.name for item in dataclasses.fields(Target) if item.name != "installed"])
-    for key in data.keys() - {"operators", "limits", "cpu_operators", "max_ir_version"}:
+    for key in data.keys() - {"operators", "limits", "cpu_operators", "precisions", "max_ir_version"}:
         if type(data[key]) is not type(getattr(base, key)):
             raise ValueError(f"{key} must be of type {type(getattr(base, key)).__name__}")
     operators = {op: status for status, ops in data.get("operators", {}).items() for op in _names(ops)}
     limits = tuple(map(_limit, data.get("limits", ())))
     restated = {(limit.ops, limit.when.text) for limit in limits}
     inherited = tuple(limit for limit in base.limits if (limit.ops, limit.when.text) not in restated)
+    data |= {key: _names(data[key]) for key in data.keys() & {"cpu_operators", "precisions"}}
     data |= {
         "operators": {**base.operators, **operators},
         "limits": inherited + limits,
@@ -121,7 +126,7 @@ def _limit(data: dict[str, Any]) -> Limit:
 
 def _names(ops: Any) -> tuple[str, ...]:
     if not isinstance(ops, list):
-        raise ValueError(f'operators come as a list, such as ["Conv"], not as {ops!r}')
+        raise ValueError(f'names come as a list, such as ["Conv"], not as {ops!r}')
     return tuple(ops)
 
 

@@ -75,13 +75,14 @@ def show(report: Report) -> None:
     section("Dropped", (f"{g[0].name} at {_some([item.node for item in g])}: {g[0].why}" for g in dropped), "yellow")
     section("Rules that never fired", (f"{name}: {why}" for name, why in report.unused_rules.items()), "yellow")
     section("Warnings", report.warnings, "yellow")
-    if report.command != "check" or report.verification.status == "failed":
+    if report.verification.detail and (report.command != "check" or report.verification.status == "failed"):
         section("Verification", _describe_verification(report))
     for title, lines in report.sections():
         section(title, lines)
-    say(
-        report.verdict + (f" Wrote {report.output}" if report.output else ""), "bold green" if report.ok else "bold red"
+    written = (
+        f" Wrote {report.output}{'' if report.ok else ' all the same, as --partial asks.'}" if report.output else ""
     )
+    say(report.verdict + written, "bold green" if report.ok else "bold red")
     if report.next_step:
         say(report.next_step)
 

@@ -39,11 +39,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+def check_destination(path: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
     """Refuse, before the slow work, an output that cannot or must not be written."""
     if path.exists() and not path.is_file():
         raise UsageError(f"The output {path} is not a plain file. Name a file, such as {path / 'patched.onnx'}.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in inputs):
         raise UsageError(f"The output {path} is also an input. Name another file; --in-place replaces the model.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):

@@ -1,10 +1,23 @@
-"""Rockchip's chips."""
+"""Rockchip's chips, and the backend for rknn-toolkit2."""
 
+import contextlib
+import dataclasses
 from pathlib import Path
 
 import rkpatch
+from rkpatch_build import find_toolchains
+from rkpatch_rknn.backend import Rknn2
 
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
-    return [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    targets = [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    installed = []
+    with contextlib.suppress(rkpatch.UsageError):  # only `build` needs the toolchain, and says what is wrong with it
+        installed = [toolchain.version for toolchain in find_toolchains(Rknn2())[:1]]
+    return [dataclasses.replace(target, installed=target.toolkit_version in installed) for target in targets]
+
+
+@rkpatch.hookimpl
+def rkpatch_backends() -> list[Rknn2]:
+    return [Rknn2()]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Constant, Graph, Job, Stage, UsageError, Value, graph_pass, suggest
+from rkpatch import Constant, Graph, Job, Stage, UsageError, Value, graph_pass, spell_shape, suggest
 
 BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 LENGTH_NAME = re.compile(r"seq|len|time|frame|step|token|height|width|^[thw]$", re.IGNORECASE)
@@ -93,7 +93,9 @@ def pin_shapes(job: Job) -> bool:
         raise UsageError(" ".join(_ask_for_shape(value, shape) for value, shape in unpinned.items()))
     for value, shape in pinned.items():
         if shape != value.known_shape:
-            job.report.interface.append(f"input {value.name}: {_spell(value.known_shape)} is now {_spell(shape)}")
+            job.report.interface.append(
+                f"input {value.name}: {spell_shape(value.known_shape)} is now {spell_shape(shape)}"
+            )
             if value.is_static:  # all that the file says of other shapes was for the old one
                 _forget_shapes(graph)
             value.known_shape = shape
@@ -145,10 +147,6 @@ def _forget_shapes(graph: Graph) -> None:
     for node in graph.nodes:
         for value in node.writes:
             value.known_shape = value.known_shape and (None,) * value.rank
-
-
-def _spell(shape: Sequence[object] | None) -> str:
-    return "no shape" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _find(name: str, among: Iterable[Value], flag: str, what: str) -> Value:

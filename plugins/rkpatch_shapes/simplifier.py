@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import onnx
@@ -19,6 +20,7 @@ from rkpatch_shapes.folding import fold_graph
 SHOWN_BYTES = 1 << 25  # of weights that onnxsim sees; it takes the largest ones beyond that for inputs
 GROWTH = 1 << 16  # bytes of new constants that it may add
 SECONDS = 300
+IDLE_SECONDS = 8  # after which the worker gives its memory back
 
 
 class SimplifierFailed(Exception):
@@ -96,11 +98,18 @@ class Worker:
             [sys.executable, "-P", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
         self._lock, self._parent = threading.Lock(), os.getpid()
+        self._last_used = time.monotonic()
         atexit.register(self.close)
 
     @property
     def is_usable(self) -> bool:
         return self._parent == os.getpid() and self._process.poll() is None
+
+    def claim(self) -> bool:
+        """Keep it from closing for idleness, if it is still there."""
+        with self._lock:
+            self._last_used = time.monotonic()
+            return self.is_usable
 
     def simplify(self, model: bytes) -> bytes:
         assert self._process.stdin and self._process.stdout
@@ -118,9 +127,18 @@ class Worker:
                 raise
             finally:
                 timer.cancel()
+                self._last_used = time.monotonic()
+        idle = threading.Timer(IDLE_SECONDS + 0.1, self._close_if_idle)
+        idle.daemon = True
+        idle.start()
         if isinstance(answer, str):
             raise SimplifierFailed(answer)
         return answer
+
+    def _close_if_idle(self) -> None:
+        with self._lock:
+            if time.monotonic() - self._last_used > IDLE_SECONDS:
+                self.close()
 
     def close(self) -> None:
         if self.is_usable:
@@ -132,6 +150,6 @@ _workers: list[Worker] = []
 
 
 def _worker() -> Worker:
-    if not _workers or not _workers[0].is_usable:
+    if not _workers or not _workers[0].claim():
         _workers[:] = [Worker()]
     return _workers[0]

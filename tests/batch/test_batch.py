@@ -66,7 +66,9 @@ def test_batches_equal_their_samples(name):
 @pytest.mark.parametrize("target", ["vim3", "rk3399pro"])
 def test_it_runs_unasked_for_targets_that_calibrate_in_batches(target):
     model = CASES["literal batch"]
-    assert [item.mended_by for item in rkpatch.check(model, target=target).obstacles if "batch" in item.why] == [["batch"]]
+    assert [item.mended_by for item in rkpatch.check(model, target=target).obstacles if "batch" in item.why] == [
+        ["batch"]
+    ]
     assert rkpatch.check(rkpatch.apply(model, target=target).to_onnx(), target=target).ok
     assert not rkpatch.check(model, target="rk3588").obstacles
 

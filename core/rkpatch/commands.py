@@ -1,0 +1,14 @@
+"""A command that a plugin adds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    cli: Callable[..., Any]  # a function for Typer, or a Typer of subcommands
+    function: Callable[..., Any] | None = None  # the same job from Python, as `rkpatch.NAME`

@@ -1,0 +1,110 @@
+"""What a vendor's backend is asked, and what it answers."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rkpatch import Feed, Graph, Progress, Registry, Target, UsageError, suggest
+
+if TYPE_CHECKING:
+    from rkpatch_build.toolchains import Toolchain
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of a toolchain, with the pins that make it work."""
+
+    version: str
+    python: str  # a version specifier
+    requirements: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # packages that the requirements ask for, and others stand in for
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model at one set of input shapes. Each sample is one .npy file for each input, before normalisation."""
+
+    feeds: Sequence[Feed]
+    calibration: Sequence[Sequence[Path]]
+    trials: Sequence[Sequence[Path]]  # to run in the simulator
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Path
+    graph: Graph  # the same model, with its weights on disk
+    variants: Sequence[Variant]  # several for a dynamic model
+    target: Target
+    precision: str
+    toolchain: Toolchain
+    folder: Path  # scratch, and the same for each attempt at one model
+    log: Path  # to append to
+    seconds: float
+    progress: Progress
+    algorithm: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    raised: Sequence[str] = ()  # nodes to hold in higher precision
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    op: str
+    device: str  # "npu" or "cpu"
+    dtype: str
+    cycles: int = 0
+    weight_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A reason why there is no file, or why the file is useless."""
+
+    cause: str
+    advice: str = ""
+    node: str = ""
+
+
+@dataclass
+class Compiled:
+    file: Path | None = None
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the manifest says of each input and output
+    results: list[list[Path]] = field(default_factory=list)  # by variant and trial: an .npz of the outputs, in order
+    peak_bytes: int = 0
+
+
+class Backend(abc.ABC):
+    """A vendor's compiler. Register one through the hook `rkpatch_backends`."""
+
+    name: ClassVar[str]  # as targets' `toolchain` has it
+    suffix: ClassVar[str]  # of the files that it writes
+    package: ClassVar[str]  # whose version is the toolchain's
+    licence: ClassVar[str]  # where its terms stand
+    releases: ClassVar[Sequence[Release]]  # newest first
+    algorithms: ClassVar[Sequence[str]] = ()  # of calibration
+
+    @abc.abstractmethod
+    def compile(self, task: Task) -> Compiled:
+        """Quantize, compile and simulate."""
+
+    @abc.abstractmethod
+    def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
+        """An estimate of the compiler's peak, in bytes."""
+
+
+def all_backends(registry: Registry) -> dict[str, Backend]:
+    return {backend.name: backend for _, backend in reversed(list(registry.gather("rkpatch_backends", Backend)))}
+
+
+def find_backend(name: str, registry: Registry) -> Backend:
+    backends = all_backends(registry)
+    if name not in backends:
+        raise UsageError(f"There is no toolchain {name}{suggest(name, backends)}.")
+    return backends[name]

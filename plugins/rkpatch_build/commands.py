@@ -1,0 +1,108 @@
+"""`rkpatch build` and `rkpatch toolchain`."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rkpatch
+from rkpatch import JsonFlag, ModelArgument, PluginFlag, Registry, Report, UsageError, terminal
+from rkpatch_build import building, toolchains
+from rkpatch_build.backend import all_backends, find_backend
+
+
+def _flag(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="The compiler")
+
+
+@rkpatch.model_command
+def build_command(
+    model: ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the compiled model.")],
+    input_shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:1,3,48,320", help="Pin a shape. Repeat a name for more.", rich_help_panel="The model"
+        ),
+    ] = None,
+    algorithm: Annotated[str | None, _flag("--algorithm", "NAME", "Of calibration: normal, mmse, ...")] = None,
+    min_cosine: Annotated[float | None, _flag("--min-cosine", "X", "Raise layers' precision until it holds.")] = None,
+    vendor_config: Annotated[list[str] | None, _flag("--vendor-config", "KEY=VALUE", "Passed to `config`.")] = None,
+    timeout: Annotated[float, _flag("--timeout", "SECONDS", "For each run of the compiler.")] = building.TIMEOUT,
+    ignore_memory: Annotated[bool, _flag("--ignore-memory", None, "Start even if memory looks short.")] = False,
+    partial: Annotated[bool, typer.Option("--partial", help="Compile despite obstacles; keep a failed file.")] = False,
+    **options: Any,
+) -> Report:
+    """Patch a model, then quantize and compile it with the vendor's own compiler."""
+    return building.build(
+        model,
+        output,
+        input_shape=_shape_sets(input_shape or []),
+        algorithm=algorithm,
+        vendor_config=dict(map(_setting, vendor_config or [])),
+        min_cosine=min_cosine,
+        timeout=timeout,
+        ignore_memory=ignore_memory,
+        partial=partial,
+        **options,
+    )
+
+
+def _shape_sets(texts: list[str]) -> list[dict[str, list[int]]]:
+    """The first shape of each input goes with the others' first, and so on. A single shape goes with all."""
+    by_name = defaultdict(list)
+    for name, shape in map(rkpatch.parse_shape, texts):
+        by_name[name].append(shape)
+    count = max(map(len, by_name.values()), default=0)
+    if any(len(shapes) not in (1, count) for shapes in by_name.values()):
+        raise UsageError(f"--input-shape gives one input {count} shapes. Give each other input one, or as many.")
+    sets = [{name: shapes[index % len(shapes)] for name, shapes in by_name.items()} for index in range(count)]
+    return [each for index, each in enumerate(sets) if each not in sets[:index]]
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"Cannot read --vendor-config {text}. Write KEY=VALUE, as in optimization_level=2.")
+    try:
+        return key, ast.literal_eval(value.capitalize() if value in ("true", "false") else value)
+    except (ValueError, SyntaxError):
+        return key, value
+
+
+toolchain_commands = typer.Typer(help="The vendors' compilers.", no_args_is_help=True)
+
+
+@toolchain_commands.command()
+def install(
+    name: Annotated[str, typer.Argument(help="For example rknn2.")],
+    version: Annotated[str | None, typer.Option(help="Default: the newest.")] = None,
+    plugin: PluginFlag = None,
+) -> None:
+    """Make an environment for a vendor's compiler in your data folder."""
+    backend = find_backend(name, Registry(plugin or ()))
+    terminal.say(f"{backend.package} is its vendor's software, under the licence at {backend.licence}")
+    with terminal.progress() as progress:
+        toolchain = toolchains.install(backend, version, progress)
+    terminal.say(f"{name} {toolchain.version} is installed in {toolchain.python.parent.parent}", "green")
+
+
+@toolchain_commands.command("list")
+def list_toolchains(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
+    """Show which compilers are here, and which can be installed."""
+    rows = []
+    for backend in all_backends(Registry(plugin or ())).values():
+        found = toolchains.find_toolchains(backend)
+        rows += [(item.name, item.version, item.origin, str(item.python)) for item in found]
+        missing = [release for release in backend.releases if all(release.version != item.version for item in found)]
+        rows += [(backend.name, release.version, "not installed", "") for release in missing]
+    headings = ("name", "version", "status", "python")
+    if as_json:
+        print(json.dumps([dict(zip(headings, row)) for row in rows], indent=2))
+    else:
+        terminal.table(headings, rows)

@@ -1,0 +1,114 @@
+"""Compile one patched model, measure it, and raise layers' precision until it is good enough."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import rkpatch
+from rkpatch import CannotRun, Graph, Job
+from rkpatch_build import scales, staging
+from rkpatch_build.accuracy import OutputAccuracy, Tally
+from rkpatch_build.backend import Backend, Compiled, Problem, Task
+from rkpatch_build.report import Built
+
+SHARES = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 1)  # of the tensors, noisiest first, that each further attempt raises
+
+
+def compile_and_measure(
+    backend: Backend, task: Task, jobs: Sequence[Job], built: Built, min_cosine: float | None
+) -> Compiled:
+    raised: list[str] = []
+    compiled = Compiled()
+    for raised in _attempts(task, jobs[0], min_cosine, built):
+        compiled = backend.compile(dataclasses.replace(task, raised=raised))
+        built.take(compiled)
+        built.accuracy = [] if not compiled.results else _measure(jobs, compiled.results, built)
+        if compiled.problems or not _shortfalls(built.accuracy, min_cosine):
+            break
+    built.raised, built.notes = raised, [*built.notes, *compiled.notes]
+    if raised:
+        built.notes.append(f"{len(raised)} of {len(jobs[0].graph.nodes)} nodes are held in higher precision")
+    built.problems += _shortfalls(built.accuracy, min_cosine, task.precision)
+    return compiled
+
+
+def can_raise(target: rkpatch.Target, precision: str) -> bool:
+    return precision in target.settings.get("raisable", ())
+
+
+def _attempts(task: Task, job: Job, min_cosine: float | None, built: Built) -> Iterator[list[str]]:
+    """Ever larger sets of nodes to raise. Those that carry unlike channels are in each."""
+    if not can_raise(task.target, task.precision):
+        yield []
+        return
+    graph = job.graph
+    job.progress("Measuring ranges")
+    mixed = scales.mixed_tensors(graph, scales.measuring_samples(job))
+    for value, mix in mixed.items():
+        if value.is_output:
+            built.notes.append(
+                f"{value.name} stays in higher precision, since values up to {mix.large_peak:.3g} "
+                f"and up to {mix.small_peak:.3g} cannot share one scale"
+            )
+    yield _nodes_around(graph, list(mixed))
+    if min_cosine is not None:
+        ranked = scales.noisiest_first(graph, job.dataset.samples(4))
+        for count in dict.fromkeys(max(1, round(share * len(ranked))) for share in SHARES):
+            yield _nodes_around(graph, [*mixed, *ranked[:count]])
+
+
+def _nodes_around(graph: Graph, values: list[rkpatch.Value]) -> list[str]:
+    """A tensor escapes quantization only if both its producer and its readers do."""
+    chosen = set(values)
+    return [node.name for node in graph.nodes if not chosen.isdisjoint((*node.reads, *node.writes))]
+
+
+def _measure(jobs: Sequence[Job], results: Sequence[Sequence[Path]], built: Built) -> list[OutputAccuracy]:
+    """For each output, its accuracy at the shape where that is worst."""
+    try:
+        by_shape = [_measure_shape(job, files) for job, files in zip(jobs, results)]
+    except CannotRun as failure:
+        built.notes.append(f"accuracy is not measured, since {failure}")
+        return []
+    built.samples = sum(len(job.dataset.spread(staging.TRIALS)) for job in jobs)
+    return [min(outputs, key=lambda o: (not o.collapsed, o.worst_cosine)) for outputs in zip(*by_shape)]
+
+
+def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
+    # Where the original has a custom operator that nothing runs, the patched model is the nearest thing to it.
+    reference = job.original if job.report.verification.outputs else job.graph
+    is_ranked = any(node.op == "TopK" for node in job.graph.nodes)
+    tallies = [Tally(value.name, is_ranked) for value in job.graph.outputs]
+    shapes = {value.name: value.known_shape or () for value in job.graph.outputs}
+    for number, (index, path) in enumerate(zip(staging.trial_samples(job), files), 1):
+        job.progress(f"Comparing sample {number} of {len(files)}")
+        results = rkpatch.run(reference, job.dataset.normalize(staging.raw_sample(job, index)))
+        wanted = dict(zip((value.name for value in reference.outputs), results))
+        for name, (axis, parts) in job.joins.items():
+            if name in wanted:
+                wanted |= zip(parts, np.split(wanted[name], np.cumsum([shapes[part][axis] for part in parts]), axis))
+        with np.load(path) as simulated:
+            for tally, value, got in zip(tallies, job.graph.outputs, simulated.values()):
+                tally.add(got, wanted[value.name])
+    return [tally.result() for tally in tallies]
+
+
+def _shortfalls(accuracy: Sequence[OutputAccuracy], min_cosine: float | None, precision: str = "") -> list[Problem]:
+    advice = (
+        "a value may be beyond float16's 65504; pass a --dataset, so that ranges are measured"
+        if precision == "fp16"
+        else "check --mean, --std and --channel-order; then try --min-cosine 0.99 or a higher --precision"
+    )
+    problems = [Problem(f"the output {o.name} has collapsed: {o.collapsed}", advice) for o in accuracy if o.collapsed]
+    return problems or [
+        Problem(
+            f"the output {o.name} reaches a cosine of {o.worst_cosine:.5f}, short of {min_cosine}",
+            "lower --min-cosine, or try another --algorithm or a higher --precision",
+        )
+        for o in accuracy
+        if min_cosine is not None and o.worst_cosine < min_cosine
+    ]

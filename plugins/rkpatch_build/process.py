@@ -1,0 +1,102 @@
+"""Run a vendor's software in a child process that ends when rkpatch does."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rkpatch import Progress
+from rkpatch_build.backend import Problem
+
+POLL_SECONDS = 0.05
+PR_SET_PDEATHSIG = 1
+COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int  # a signal's number, negated, if one ended it
+    log: str  # of this run alone
+    peak_bytes: int = 0
+    timed_out_after: float = 0
+
+    @property
+    def problem(self) -> Problem | None:
+        """The plain diagnosis of an end that was not the program's own choice."""
+        if self.timed_out_after:
+            advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
+            return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice)
+        if self.status == -signal.SIGKILL or re.search(r"MemoryError|std::bad_alloc|Cannot allocate memory", self.log):
+            advice = "use fewer samples or a smaller input, or a machine with more memory"
+            return Problem(f"the compiler ran out of memory, or was killed, at {self.peak_bytes / 1e9:.1f} GB", advice)
+        if self.status < 0:
+            what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
+            advice = "this is a fault in the compiler; cut the model with --outputs to find the node that sets it off"
+            return Problem(f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice)
+        return None
+
+
+def run_driver(
+    python: Path, script: Path, request: Any, folder: Path, log: Path, seconds: float, on_line: Progress
+) -> Exit:
+    """Run a backend's script in a toolchain's Python. It finds `request` as JSON in the file named by its argument."""
+    (folder / "request.json").write_text(json.dumps(request, default=str))
+    driver = shutil.copy(script, folder / "rkpatch_driver.py")  # away from modules that could shadow the vendor's
+    command = [str(python), "-E", "-u", "-X", "utf8", str(driver), "request.json"]
+    return run_process(command, folder, log, seconds, on_line)
+
+
+def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_line: Progress) -> Exit:
+    """Run a command in `folder`, append its output to `log`, and tell `on_line` its latest line now and then."""
+    deadline, is_late = time.monotonic() + seconds, False
+    ctypes.CDLL(None).malloc_trim(0)  # hand back what verification used: the child may need all there is
+    with log.open("ab") as sink, log.open("rb") as tail:
+        start = tail.seek(0, os.SEEK_END)
+        child = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"TMPDIR": str(folder), "MALLOC_MMAP_THRESHOLD_": str(1 << 22)},
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            start_new_session=True,
+            preexec_fn=_bind_to_parent,
+        )
+        try:
+            # Wait without reaping, so that the group's number cannot pass to another process before the kill.
+            while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if is_late := time.monotonic() > deadline:
+                    break
+                for line in _clean(tail.read()[-4096:]).strip().splitlines()[-1:]:
+                    on_line(line)
+                time.sleep(POLL_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
+        tail.seek(start)
+        return Exit(child.returncode, _clean(tail.read()), usage.ru_maxrss * 1024, seconds if is_late else 0)
+
+
+def _bind_to_parent() -> None:
+    """Die with rkpatch even if that is killed outright, and leave no core dump."""
+    import resource  # Windows has none, and runs no vendor's compiler
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _clean(output: bytes) -> str:
+    return COLOURS.sub("", output.decode(errors="replace")).replace("\r", "\n")

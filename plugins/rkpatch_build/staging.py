@@ -1,0 +1,74 @@
+"""Lay the model and its samples out for a compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from rkpatch import Builder, Feed, Graph, Job, Sample, Variable
+from rkpatch_build.backend import Variant
+
+TRIALS = 20  # samples on which accuracy is measured
+TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+def trial_samples(job: Job) -> list[int | None]:
+    """Indices into the dataset; None stands for noise."""
+    return list(job.dataset.spread(TRIALS)) or [None]
+
+
+def raw_sample(job: Job, index: int | None) -> Sample:
+    return job.noise if index is None else job.dataset.raw(index)
+
+
+def stage_samples(job: Job, folder: Path, calibrates: bool) -> Variant:
+    """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
+    folder.mkdir()
+    feeds, trials, files = job.dataset.feeds, trial_samples(job), {}
+    for index in range(len(job.dataset)) if calibrates else trials:
+        job.progress(f"Preparing sample {(index or 0) + 1} of {len(job.dataset) or 1}")
+        sample = raw_sample(job, index)
+        files[index] = [folder / f"{index}_{position}.npy" for position in range(len(feeds))]
+        for feed, path in zip(feeds, files[index]):
+            array = (
+                sample[feed.name].transpose(TO_CHANNELS_FIRST) if _is_channels_last(feed, job) else sample[feed.name]
+            )
+            is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
+            np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))
+    calibration = list(files.values()) if calibrates else []
+    return Variant([_as_compiled(feed, job) for feed in feeds], calibration, [files[index] for index in trials])
+
+
+def stage_graph(graph: Graph, job: Job) -> Graph:
+    """Compilers take each picture for NCHW and normalise along axis 1. Put an adapter before any other."""
+    graph = graph.copy()
+    for position, (old, feed) in enumerate(zip(list(graph.inputs), job.dataset.feeds)):
+        is_flat = feed.std is not None and len(feed.shape) != 4
+        if not old.readers or not (is_flat or _is_channels_last(feed, job)):
+            continue
+        readers, shape = old.readers, old.known_shape or ()
+        new = Variable(old.name, old.dtype, shape if is_flat else tuple(shape[axis] for axis in TO_CHANNELS_FIRST))
+        with Builder(graph, readers[0]).active() as op:
+            along = [-1 if axis == feed.channel_axis else 1 for axis in range(old.rank)]
+            adapted = (
+                (new - np.reshape(feed.mean or 0, along)) * (1 / np.reshape(feed.std or 1, along))
+                if is_flat
+                else op.Transpose(new, perm=TO_CHANNELS_LAST)
+            )
+        for reader in readers:
+            reader.inputs = [adapted if value is old else value for value in reader.inputs]
+        graph.inputs[position] = new
+    graph.sort()
+    return graph
+
+
+def _as_compiled(feed: Feed, job: Job) -> Feed:
+    if _is_channels_last(feed, job):
+        return dataclasses.replace(feed, shape=tuple(feed.shape[axis] for axis in TO_CHANNELS_FIRST))
+    return feed if len(feed.shape) == 4 else dataclasses.replace(feed, mean=None, std=None)
+
+
+def _is_channels_last(feed: Feed, job: Job) -> bool:
+    return feed.channel_axis == 3 and job.dataset.takes_pictures(feed)

@@ -1,0 +1,132 @@
+"""Each vendor's compiler lives in a Python environment of its own: one that rkpatch made, or the user's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from rkpatch import Progress, UsageError, suggest
+from rkpatch_build.backend import Backend
+from rkpatch_build.process import run_process
+
+INSTALL_SECONDS = 4 * 3600
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    version: str
+    python: Path
+    origin: str  # "installed", or the variable that names it
+
+
+def home() -> Path:
+    return Path(os.environ.get("RKPATCH_HOME") or platformdirs.user_data_dir("rkpatch")).absolute() / "toolchains"
+
+
+def variable(backend: Backend) -> str:
+    return f"RKPATCH_{backend.name.upper()}_PYTHON"
+
+
+def find_toolchains(backend: Backend) -> list[Toolchain]:
+    """The user's own environment if they name one, and then the installed ones, newest first."""
+    found = []
+    if named := os.environ.get(variable(backend)):
+        python = Path(shutil.which(named) or named).absolute()  # not resolved: a venv's Python is a link
+        python = python / "bin" / "python" if python.is_dir() else python
+        if (version := _version_in(python, backend.package)) is None:
+            raise UsageError(
+                f"{variable(backend)} is {named}, which is not a Python that has {backend.package}. "
+                f"Correct it, or unset it and run `rkpatch toolchain install {backend.name}`."
+            )
+        found.append(Toolchain(backend.name, version, python, variable(backend)))
+    for release in backend.releases:
+        if (python := home() / f"{backend.name}-{release.version}" / "bin" / "python").exists():
+            found.append(Toolchain(backend.name, release.version, python, "installed"))
+    return found
+
+
+def choose_toolchain(backend: Backend, version: str | None) -> Toolchain:
+    for toolchain in find_toolchains(backend):
+        if version in (None, toolchain.version):
+            return toolchain
+    command = f"rkpatch toolchain install {backend.name}" + (f" --version {version}" if version else "")
+    raise UsageError(
+        f"{' '.join(filter(None, [backend.package, version]))} is not installed. Run `{command}`, "
+        f"or set {variable(backend)} to the Python of an environment that has it."
+    )
+
+
+@functools.cache
+def _version_in(python: Path, package: str) -> str | None:
+    ask = "import importlib.metadata, sys; print(importlib.metadata.version(sys.argv[1]))"
+    try:
+        answer = subprocess.run(
+            [python, "-E", "-c", ask, package],
+            capture_output=True,
+            text=True,
+            check=True,
+            timeout=60,
+            cwd=python.parent,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return answer.stdout.strip().partition("+")[0] or None
+
+
+def install(backend: Backend, version: str | None, progress: Progress) -> Toolchain:
+    """Make the environment beside its place, and move it there only once it is whole."""
+    releases = {release.version: release for release in backend.releases}
+    if (release := releases.get(version or backend.releases[0].version)) is None:
+        raise UsageError(f"{backend.name} has no known release {version}{suggest(str(version), releases)}.")
+    if sys.platform != "linux":
+        raise UsageError(f"{backend.package} runs only on Linux. Use WSL or a container; `rkpatch apply` works here.")
+    place = home() / f"{backend.name}-{release.version}"
+    toolchain = Toolchain(backend.name, release.version, place / "bin" / "python", "installed")
+    if toolchain.python.exists():
+        return toolchain
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=place.parent) as scratch:
+            draft, log = Path(scratch) / "environment", Path(scratch) / "log"
+            overrides = Path(scratch) / "overrides.txt"
+            overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in release.left_out))
+            for arguments in (
+                ["venv", "--relocatable", "--no-project", "--python", release.python, str(draft)],
+                [
+                    "pip",
+                    "install",
+                    "--compile-bytecode",
+                    "--overrides",
+                    overrides.name,
+                    "--python",
+                    str(draft),
+                    *release.requirements,
+                ],
+            ):
+                ended = run_process(
+                    [sys.executable, "-m", "uv", *arguments],
+                    Path(scratch),
+                    log,
+                    INSTALL_SECONDS,
+                    lambda line: progress(f"Installing {backend.package}: {line}"),
+                )
+                if ended.status:
+                    raise UsageError(
+                        f"Could not install {backend.package} {release.version}. It needs about 8 GB of disk and "
+                        f"Python {release.python}; UV_DEFAULT_INDEX names a mirror. uv says:\n{ended.log[-1500:]}"
+                    )
+            if not toolchain.python.exists():  # another run may have finished first
+                shutil.rmtree(place, ignore_errors=True)  # one whose base Python is gone
+                draft.rename(place)
+    except OSError as error:
+        raise UsageError(f"Cannot write {place}: {error.strerror}. Make room, or set RKPATCH_HOME.") from error
+    return toolchain

@@ -1,0 +1,155 @@
+"""The backend for rknn-toolkit2."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from rkpatch import UsageError, suggest
+from rkpatch_build import Backend, Compiled, Exit, Problem, Release, Task, run_driver
+from rkpatch_rknn import logs
+
+DRIVER = Path(__file__).with_name("driver.py")
+PYTHON = ">=3.10,<3.13"
+# The toolkit imports pkg_resources without asking for setuptools, and OpenCV's usual build needs a desktop's libGL.
+PINS, LEFT_OUT = ("setuptools<81", "opencv-python-headless<4.12"), ("opencv-python",)
+QUANTIZED_DTYPES = {"int8": "w8a8", "int16": "w16a16i_dfp"}  # the other precisions have the toolkit's own names
+# Settings that rkpatch's own options decide, since verification must know them too.
+OWN_SETTINGS = {
+    "target_platform": "--target",
+    "mean_values": "--mean",
+    "std_values": "--std",
+    "quant_img_RGB2BGR": "--channel-order",
+    "quantized_dtype": "--precision",
+    "dynamic_input": "--input-shape",
+}
+MAX_RETRIES = 8
+
+
+class Rknn2(Backend):
+    name, suffix, package = "rknn2", ".rknn", "rknn-toolkit2"
+    licence = "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE"
+    algorithms = ("normal", "mmse", "kl_divergence", "gdq")
+    releases = (
+        Release("2.5.0", PYTHON, ("rknn-toolkit2==2.5.0", "onnx==1.18.0", "onnxruntime<1.27", *PINS), LEFT_OUT),
+        Release("2.3.2", PYTHON, ("rknn-toolkit2==2.3.2", "onnx==1.16.1", "onnxruntime==1.18.1", *PINS), LEFT_OUT),
+    )
+
+    def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
+        # It holds several copies of the weights, and, layer by layer, the activations of all samples at once.
+        calibrating = 4 * weight_bytes + 1.5 * samples * largest_tensor_bytes
+        return int(450e6 + max(6.5 * weight_bytes, calibrating))
+
+    def compile(self, task: Task) -> Compiled:
+        results = [
+            [task.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
+            for index, variant in enumerate(task.variants)
+        ]
+        request, disabled = _request(task, results), task.folder / "disabled_rules"
+        for _ in range(MAX_RETRIES):
+            rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
+            if rules:
+                request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
+            for stale in (request["output"], *(path for paths in results for path in paths)):
+                stale.unlink(missing_ok=True)
+            ended = _run(task, request)
+            faulty = [rule for rule in logs.FAULTY_RULE.findall(ended.log) if rule not in rules]
+            if ended.status != 1 or not faulty:
+                break
+            disabled.write_text(" ".join([*rules, faulty[0]]))
+
+        compiled = Compiled(peak_bytes=ended.peak_bytes)
+        compiled.notes = [f"the compiler's optimiser crashed in its rule {rule}, so that is left out" for rule in rules]
+        compiled.file = request["output"] if request["output"].exists() else None
+        compiled.problems = list(logs.faults(ended.log, task.graph, task.target))
+        if ended.status:
+            compiled.problems.append(_failure(ended, task, simulating=compiled.file is not None))
+        else:
+            compiled.results = results
+        compiled.layers, types = logs.read_layers(ended.log)
+        compiled.tensors = _tensors(task, types)
+        return compiled
+
+
+def _request(task: Task, results: list[list[Path]]) -> dict[str, Any]:
+    if taken := OWN_SETTINGS.keys() & task.settings.keys():
+        key = min(taken)
+        raise UsageError(f"Set {key} with {OWN_SETTINGS[key]}, so that verification and the manifest know of it.")
+    largest = max(task.variants, key=lambda variant: sum(math.prod(feed.shape) for feed in variant.feeds))
+    config: dict[str, Any] = {"target_platform": task.target.settings.get("platform", task.target.name)}
+    if any(feed.std for feed in largest.feeds):
+        channels = [feed.shape[1] if len(feed.shape) > 1 else 1 for feed in largest.feeds]
+        config["mean_values"] = [feed.mean or [0] * count for feed, count in zip(largest.feeds, channels)]
+        config["std_values"] = [feed.std or [1] * count for feed, count in zip(largest.feeds, channels)]
+    if len(task.variants) > 1:
+        config["dynamic_input"] = [[feed.shape for feed in variant.feeds] for variant in task.variants]
+    dataset = None
+    if task.precision != "fp16":
+        if not largest.calibration:
+            raise UsageError(
+                "A dynamic model is calibrated at its largest shapes. Add samples of those to the dataset."
+            )
+        config["quantized_dtype"] = QUANTIZED_DTYPES.get(task.precision, task.precision)
+        config["quantized_algorithm"] = task.algorithm or "normal"
+        dataset = task.folder / "dataset.txt"
+        lines = (" ".join(str(path.relative_to(task.folder)) for path in sample) for sample in largest.calibration)
+        dataset.write_text("\n".join(lines) + "\n")
+    raised = [node for node in task.graph.nodes if node.name in set(task.raised)]
+    return {
+        "model": task.model.name,
+        "output": task.folder / "model.rknn",
+        "config": config | dict(task.settings),
+        "dataset": dataset and dataset.name,
+        "raised": [node.name for node in raised] + [value.name for node in raised for value in node.writes],
+        "trials": [
+            {"inputs": sample, "result": path}
+            for variant, paths in zip(task.variants, results)
+            for sample, path in zip(variant.trials, paths)
+        ],
+    }
+
+
+def _run(task: Task, request: dict[str, Any]) -> Exit:
+    doing = "starting"
+
+    def on_line(line: str) -> None:
+        nonlocal doing
+        doing = logs.phase(line) or doing
+        task.progress(f"Compiling for {task.target.name}: {doing}")
+
+    on_line("")
+    return run_driver(task.toolchain.python, DRIVER, request, task.folder, task.log, task.seconds, on_line)
+
+
+def _failure(ended: Exit, task: Task, simulating: bool) -> Problem:
+    if unknown := re.search(r"^rkpatch: unknown setting (.*?); known: (.*)", ended.log, re.MULTILINE):
+        raise UsageError(f"The toolkit has no setting {unknown[1]}{suggest(unknown[1], unknown[2].split())}.")
+    error = logs.last_error(ended.log)
+    if re.search(r"^E config:", ended.log, re.MULTILINE):
+        raise UsageError(f"The toolkit refuses its settings: {error} Check --vendor-config and --precision.")
+    if "rknn-toolkit2 version" not in ended.log and ended.problem is None:
+        raise UsageError(
+            f"The toolkit at {task.toolchain.python} does not start: {error}. "
+            "Mend it, or run `rkpatch toolchain install rknn2`."
+        )
+    if "_M_range_check" in ended.log and (
+        wide := [n for n in task.graph.nodes if "Pool" in n.op and n.output.rank > 4]
+    ):
+        return Problem("the compiler aborts on a pool over three dimensions", logs.WRITE_A_RULE, wide[0].origin)
+    who = "the simulator failed, so the file cannot be checked" if simulating else "the compiler refused the model"
+    return ended.problem or Problem(f"{who}: {error}", "cut the model with --outputs to find the node at fault")
+
+
+def _tensors(task: Task, types: dict[str, str]) -> dict[str, dict[str, Any]]:
+    """The runtime takes a 4-D input with its second axis last, and gives outputs as ONNX has them."""
+    tensors: dict[str, dict[str, Any]] = {}
+    for value in task.graph.outputs:
+        tensors[value.name] = {"layout": "NCHW" if value.rank == 4 else "as in ONNX", "dtype": types.get(value.name)}
+    for feeds in zip(*(variant.feeds for variant in task.variants)):
+        is_map = len(feeds[0].shape) == 4
+        shapes = [[feed.shape[axis] for axis in (0, 2, 3, 1)] if is_map else feed.shape for feed in feeds]
+        facts = {"layout": "NHWC" if is_map else "as in ONNX", "dtype": types.get(feeds[0].name), "shape": shapes[0]}
+        tensors[feeds[0].name] = facts | ({"shapes": shapes} if len(shapes) > 1 else {})
+    return tensors
