@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,21 +60,27 @@ class Target:
     settings: Mapping[str, Any] = field(default_factory=dict)  # for the toolchain's backend
     installed: bool = False  # whether this release of the toolkit is on this machine
 
+    @functools.cached_property
+    def _limits_by_op(self) -> dict[str, list[Limit]]:
+        by_op = defaultdict(list)
+        for limit in self.limits:
+            for op in limit.ops:
+                by_op[op].append(limit)
+        return by_op
+
     def runs_on_cpu(self, op: str) -> bool:
         return self.cpu_operators is None or op in self.cpu_operators
 
     def findings(self, node: Node) -> Iterator[Finding]:
         """What the profile's tables have against a node."""
-        verdicts = [
-            (limit.status, f"{node.kind} {limit.form}")
-            for limit in self.limits
-            if (node.kind in limit.ops or "*" in limit.ops) and limit.when.holds(node)
-        ]
-        if not verdicts or not any(status in ("npu", "cpu") for status, _ in verdicts):
-            verdicts.insert(
-                0, (self.operators.get(node.kind, self.unlisted if node.schema else self.custom), node.kind)
-            )
-        worst = max(verdicts, key=lambda verdict: min(list(STATUSES).index(verdict[0]), 2))
+        limits = (*self._limits_by_op.get(node.kind, ()), *self._limits_by_op.get("*", ()))
+        held = [limit for limit in limits if limit.when.holds(node)]
+        verdicts = [(limit.status, f"{node.kind} {limit.form}") for limit in held]
+        plain = self.operators.get(node.kind, self.unlisted if node.schema else self.custom)
+        # A form that is known to run stands in for the operator's own status. A fact from a document only adds to it.
+        if not any(limit.status in ("npu", "cpu") and not limit.source for limit in held):
+            verdicts.insert(0, (plain, node.kind))
+        worst = max(verdicts, key=lambda verdict: {"npu": 0, "cpu": 1}.get(verdict[0], 2))
         if (outcome := STATUSES[worst[0]]) is None:
             return
         severity, phrase = outcome
@@ -93,6 +101,8 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
         if parent := data.pop("extends", None):
             is_file = parent.endswith(".toml") or find is None
             base = read_profile(path.parent / parent, find) if is_file or find is None else find(parent)
+        if data.pop("probed", False):  # new measurements replace all old ones; facts with a source stay
+            base = dataclasses.replace(base, operators={}, limits=tuple(item for item in base.limits if item.source))
         return _extend(dataclasses.replace(base, name=path.stem), data)
     except (OSError, ValueError, TypeError, SyntaxError, AttributeError, RecursionError) as error:
         raise UsageError(f"Cannot read the target profile {path}: {error}. See docs/targets.md.") from error
@@ -118,10 +128,13 @@ def _extend(base: Target, data: dict[str, Any]) -> Target:
     return dataclasses.replace(target, name=target.name.lower())
 
 
+_condition = functools.cache(Condition)  # the chips of one vendor share most conditions
+
+
 def _limit(data: dict[str, Any]) -> Limit:
     _expect_keys(data, [item.name for item in dataclasses.fields(Limit)])
     when = data.get("when", "True")
-    return Limit(**{"form": f"with {when}", **data, "ops": _names(data.get("ops")), "when": Condition(when)})
+    return Limit(**{"form": f"with {when}", **data, "ops": _names(data.get("ops")), "when": _condition(when)})
 
 
 def _names(ops: Any) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import rkpatch
 from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant
 from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
-from rkpatch_build.process import Exit, run_driver
+from rkpatch_build.process import Exit, clean_log, run_driver
 from rkpatch_build.splitting import split_mixed_outputs
 from rkpatch_build.toolchains import Toolchain, find_toolchains
 
@@ -19,6 +19,7 @@ __all__ = [
     "Toolchain",
     "Variant",
     "build",
+    "clean_log",
     "find_toolchains",
     "run_driver",
 ]

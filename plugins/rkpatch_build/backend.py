@@ -67,6 +67,7 @@ class Problem:
     cause: str
     advice: str = ""
     node: str = ""
+    status: str = "refused"  # as a profile would call it
 
 
 @dataclass
@@ -94,6 +95,10 @@ class Backend(abc.ABC):
     def compile(self, task: Task) -> Compiled:
         """Quantize, compile and simulate."""
 
+    def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
+        """Compile many small models with default settings, for a probe. A backend may do that more cheaply."""
+        return [self.compile(task) for task in tasks]
+
     @abc.abstractmethod
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
         """An estimate of the compiler's peak, in bytes."""
@@ -108,3 +113,11 @@ def find_backend(name: str, registry: Registry) -> Backend:
     if name not in backends:
         raise UsageError(f"There is no toolchain {name}{suggest(name, backends)}.")
     return backends[name]
+
+
+def backend_for(target: Target, registry: Registry) -> Backend:
+    if target.toolchain not in (backends := all_backends(registry)):
+        raise UsageError(
+            f"rkpatch cannot compile for {target.name}. Use `rkpatch apply`, and give its result to the vendor's tools."
+        )
+    return backends[target.toolchain]

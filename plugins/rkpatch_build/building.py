@@ -14,7 +14,7 @@ import onnx
 import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Registry, Target, Unfit, UsageError, suggest
 from rkpatch_build import compiling, memory, shapes, staging
-from rkpatch_build.backend import Backend, Task, find_backend
+from rkpatch_build.backend import Backend, Task, backend_for
 from rkpatch_build.report import BuildReport, Built, manifest
 from rkpatch_build.splitting import FLOAT_PRECISIONS, split_mixed_outputs
 from rkpatch_build.toolchains import choose_toolchain
@@ -47,7 +47,7 @@ def build(
     options, path = Options(**keywords), Path(output)
     registry = Registry(options.plugin)
     target = registry.target(options.target, options.toolkit_version)
-    backend = _backend_for(target, registry)
+    backend = backend_for(target, registry)
     precision = _precision(target, options)
     _check_quality_options(backend, precision, algorithm, min_cosine, timeout)
     toolchain = choose_toolchain(backend, options.toolkit_version)
@@ -116,15 +116,6 @@ def build(
     if not report.ok:
         raise Unfit(report)
     return report
-
-
-def _backend_for(target: Target, registry: Registry) -> Backend:
-    try:
-        return find_backend(target.toolchain, registry)
-    except UsageError:
-        raise UsageError(
-            f"rkpatch cannot compile for {target.name}. Use `rkpatch apply`, and give its result to the vendor's tools."
-        ) from None
 
 
 def _precision(target: Target, options: Options) -> str:

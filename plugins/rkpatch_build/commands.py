@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import json
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +13,8 @@ import typer
 
 import rkpatch
 from rkpatch import JsonFlag, ModelArgument, PluginFlag, Registry, Report, UsageError, terminal
-from rkpatch_build import building, toolchains
-from rkpatch_build.backend import all_backends, find_backend
+from rkpatch_build import building, probing, toolchains
+from rkpatch_build.backend import all_backends, backend_for, find_backend
 
 
 def _flag(name: str, metavar: str | None, text: str) -> Any:
@@ -106,3 +107,28 @@ def list_toolchains(plugin: PluginFlag = None, as_json: JsonFlag = False) -> Non
         print(json.dumps([dict(zip(headings, row)) for row in rows], indent=2))
     else:
         terminal.table(headings, rows)
+
+
+@toolchain_commands.command()
+def probe(
+    target: Annotated[str, typer.Option("--target", "-t", metavar="CHIP", help="The chip to compile for.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.toml", help="Where to write the profile.")],
+    toolkit_version: Annotated[str | None, typer.Option(metavar="V", help="Default: the installed release.")] = None,
+    ops: Annotated[str, typer.Option(metavar="A,B", help="Measure only these operators, and keep the rest.")] = "",
+    plugin: PluginFlag = None,
+) -> None:
+    """Compile small graphs of every operator, and write what the compiler makes of them as a target profile."""
+    registry = Registry(plugin or ())
+    chip = registry.target(target)
+    backend = backend_for(chip, registry)
+    toolchain = toolchains.choose_toolchain(backend, toolkit_version)
+    same_release = (t for t in registry.targets if (t.name, t.toolkit_version) == (target.lower(), toolchain.version))
+    rkpatch.check_destination(output, ())
+    with terminal.progress() as progress:
+        chosen = [op for op in ops.split(",") if op]
+        verdicts = probing.probe(backend, toolchain, next(same_release, chip), chosen, output, progress)
+    if chosen:
+        terminal.table(("operator", "form", "status"), [(op, words, s) for (op, _), (s, words) in verdicts.items()])
+    counts = Counter(status for status, _ in verdicts.values())
+    terminal.say(f"{len(verdicts)} forms: {', '.join(f'{count} {status}' for status, count in counts.most_common())}")
+    terminal.say(f"Wrote {output}. Use it with --target {shlex.quote(str(output))}", "green")

@@ -36,14 +36,20 @@ class Exit:
         """The plain diagnosis of an end that was not the program's own choice."""
         if self.timed_out_after:
             advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
-            return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice)
+            return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice, status="crash")
         if self.status == -signal.SIGKILL or re.search(r"MemoryError|std::bad_alloc|Cannot allocate memory", self.log):
             advice = "use fewer samples or a smaller input, or a machine with more memory"
-            return Problem(f"the compiler ran out of memory, or was killed, at {self.peak_bytes / 1e9:.1f} GB", advice)
+            return Problem(
+                f"the compiler ran out of memory, or was killed, at {self.peak_bytes / 1e9:.1f} GB",
+                advice,
+                status="crash",
+            )
         if self.status < 0:
             what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
             advice = "this is a fault in the compiler; cut the model with --outputs to find the node that sets it off"
-            return Problem(f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice)
+            return Problem(
+                f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice, status="crash"
+            )
         return None
 
 
@@ -53,6 +59,7 @@ def run_driver(
     """Run a backend's script in a toolchain's Python. It finds `request` as JSON in the file named by its argument."""
     (folder / "request.json").write_text(json.dumps(request, default=str))
     driver = shutil.copy(script, folder / "rkpatch_driver.py")  # away from modules that could shadow the vendor's
+    # Unbuffered, C's output too, or an abort would lose the last lines.
     command = [str(python), "-E", "-u", "-X", "utf8", str(driver), "request.json"]
     return run_process(command, folder, log, seconds, on_line)
 
@@ -78,7 +85,7 @@ def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float,
             while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if is_late := time.monotonic() > deadline:
                     break
-                for line in _clean(tail.read()[-4096:]).strip().splitlines()[-1:]:
+                for line in clean_log(tail.read()[-4096:]).strip().splitlines()[-1:]:
                     on_line(line)
                 time.sleep(POLL_SECONDS)
         finally:
@@ -87,7 +94,7 @@ def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float,
             _, status, usage = os.wait4(child.pid, 0)
             child.returncode = os.waitstatus_to_exitcode(status)
         tail.seek(start)
-        return Exit(child.returncode, _clean(tail.read()), usage.ru_maxrss * 1024, seconds if is_late else 0)
+        return Exit(child.returncode, clean_log(tail.read()), usage.ru_maxrss * 1024, seconds if is_late else 0)
 
 
 def _bind_to_parent() -> None:
@@ -98,5 +105,5 @@ def _bind_to_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _clean(output: bytes) -> str:
+def clean_log(output: bytes) -> str:
     return COLOURS.sub("", output.decode(errors="replace")).replace("\r", "\n")

@@ -1,23 +1,15 @@
 """Operator substitutions, one module a family."""
 
 import importlib
+import pkgutil
 
 import rkpatch
 
-# In the order in which their rules are tried. The schemas' own function bodies are the last resort.
-FAMILIES = (
-    "defaults",
-    "activations",
-    "arithmetic",
-    "logic",
-    "normalization",
-    "einsum",
-    "attention",
-    "signal",
-    "fallback",
-)
+# Rules are tried in this order: a mere respelling first, and the schemas' own function bodies as the last resort.
+ORDER = {"defaults": -1, "fallback": 1}
 
 
 @rkpatch.hookimpl
 def rkpatch_rules() -> list[rkpatch.Rule]:
-    return rkpatch.rules_in(*(importlib.import_module(f"{__name__}.{family}") for family in FAMILIES))
+    families = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: ORDER.get(name, 0))
+    return rkpatch.rules_in(*(importlib.import_module(f"{__name__}.{family}") for family in families))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from pathlib import Path
 
 import rkpatch
@@ -11,13 +12,17 @@ from rkpatch_rknn.backend import Rknn2
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
-    targets = [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
     installed = []
     with contextlib.suppress(rkpatch.UsageError):  # only `build` needs the toolchain, and says what is wrong with it
         installed = [toolchain.version for toolchain in find_toolchains(Rknn2())[:1]]
-    return [dataclasses.replace(target, installed=target.toolkit_version in installed) for target in targets]
+    return [dataclasses.replace(target, installed=target.toolkit_version in installed) for target in _profiles()]
 
 
 @rkpatch.hookimpl
 def rkpatch_backends() -> list[Rknn2]:
     return [Rknn2()]
+
+
+@functools.cache
+def _profiles() -> list[rkpatch.Target]:
+    return [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]

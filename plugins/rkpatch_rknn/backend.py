@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rkpatch import UsageError, suggest
-from rkpatch_build import Backend, Compiled, Exit, Problem, Release, Task, run_driver
+from rkpatch_build import Backend, Compiled, Exit, Problem, Release, Task, clean_log, run_driver
 from rkpatch_rknn import logs
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -43,37 +44,55 @@ class Rknn2(Backend):
         return int(450e6 + max(6.5 * weight_bytes, calibrating))
 
     def compile(self, task: Task) -> Compiled:
-        results = [
-            [task.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
-            for index, variant in enumerate(task.variants)
-        ]
-        request, disabled = _request(task, results), task.folder / "disabled_rules"
+        request, disabled = _request(task), task.folder / "disabled_rules"
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:
                 request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
-            for stale in (request["output"], *(path for paths in results for path in paths)):
-                stale.unlink(missing_ok=True)
+            request["output"].unlink(missing_ok=True)
             ended = _run(task, request)
             faulty = [rule for rule in logs.FAULTY_RULE.findall(ended.log) if rule not in rules]
             if ended.status != 1 or not faulty:
                 break
             disabled.write_text(" ".join([*rules, faulty[0]]))
-
-        compiled = Compiled(peak_bytes=ended.peak_bytes)
+        _check_setup(ended, task)
+        compiled = _read(ended, task)
         compiled.notes = [f"the compiler's optimiser crashed in its rule {rule}, so that is left out" for rule in rules]
-        compiled.file = request["output"] if request["output"].exists() else None
-        compiled.problems = list(logs.faults(ended.log, task.graph, task.target))
-        if ended.status:
-            compiled.problems.append(_failure(ended, task, simulating=compiled.file is not None))
-        else:
-            compiled.results = results
-        compiled.layers, types = logs.read_layers(ended.log)
-        compiled.tensors = _tensors(task, types)
         return compiled
 
+    def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
+        """Importing the toolkit takes far longer than a small build, so one process forks for each."""
+        first, folder = tasks[0], tasks[0].folder.parent
+        each = [{"folder": task.folder, "seconds": task.seconds, **_request(task)} for task in tasks]
+        seconds = sum(task.seconds for task in tasks) + 600
+        ended = run_driver(first.toolchain.python, DRIVER, each, folder, folder / "log", seconds, first.progress)
+        if ended.status:
+            raise UsageError(f"The toolkit at {first.toolchain.python} stopped: {logs.last_error(ended.log)}")
+        statuses = [int((task.folder / "status").read_text()) for task in tasks]
+        return [_read(Exit(status, clean_log(task.log.read_bytes())), task) for task, status in zip(tasks, statuses)]
 
-def _request(task: Task, results: list[list[Path]]) -> dict[str, Any]:
+
+def _read(ended: Exit, task: Task) -> Compiled:
+    file = task.folder / "model.rknn"
+    compiled = Compiled(file if file.exists() else None, peak_bytes=ended.peak_bytes)
+    compiled.problems = list(logs.faults(ended.log, task.graph, task.target))
+    if ended.status:
+        compiled.problems.append(_failure(ended, task, simulating=file.exists()))
+    else:
+        compiled.results = _results(task)
+    compiled.layers, types = logs.read_layers(ended.log)
+    compiled.tensors = _tensors(task, types)
+    return compiled
+
+
+def _results(task: Task) -> list[list[Path]]:
+    return [
+        [task.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
+        for index, variant in enumerate(task.variants)
+    ]
+
+
+def _request(task: Task) -> dict[str, Any]:
     if taken := OWN_SETTINGS.keys() & task.settings.keys():
         key = min(taken)
         raise UsageError(f"Set {key} with {OWN_SETTINGS[key]}, so that verification and the manifest know of it.")
@@ -105,7 +124,7 @@ def _request(task: Task, results: list[list[Path]]) -> dict[str, Any]:
         "raised": [node.name for node in raised] + [value.name for node in raised for value in node.writes],
         "trials": [
             {"inputs": sample, "result": path}
-            for variant, paths in zip(task.variants, results)
+            for variant, paths in zip(task.variants, _results(task))
             for sample, path in zip(variant.trials, paths)
         ],
     }
@@ -123,23 +142,31 @@ def _run(task: Task, request: dict[str, Any]) -> Exit:
     return run_driver(task.toolchain.python, DRIVER, request, task.folder, task.log, task.seconds, on_line)
 
 
-def _failure(ended: Exit, task: Task, simulating: bool) -> Problem:
+def _check_setup(ended: Exit, task: Task) -> None:
+    """Raise for a failure that is not the model's."""
     if unknown := re.search(r"^rkpatch: unknown setting (.*?); known: (.*)", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit has no setting {unknown[1]}{suggest(unknown[1], unknown[2].split())}.")
     error = logs.last_error(ended.log)
     if re.search(r"^E config:", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit refuses its settings: {error} Check --vendor-config and --precision.")
-    if "rknn-toolkit2 version" not in ended.log and ended.problem is None:
+    if ended.status and "rknn-toolkit2 version" not in ended.log and ended.problem is None:
         raise UsageError(
             f"The toolkit at {task.toolchain.python} does not start: {error}. "
             "Mend it, or run `rkpatch toolchain install rknn2`."
         )
+
+
+def _failure(ended: Exit, task: Task, simulating: bool) -> Problem:
     if "_M_range_check" in ended.log and (
         wide := [n for n in task.graph.nodes if "Pool" in n.op and n.output.rank > 4]
     ):
-        return Problem("the compiler aborts on a pool over three dimensions", logs.WRITE_A_RULE, wide[0].origin)
+        return Problem(
+            "the compiler aborts on a pool over three dimensions", logs.WRITE_A_RULE, wide[0].origin, "crash"
+        )
     who = "the simulator failed, so the file cannot be checked" if simulating else "the compiler refused the model"
-    return ended.problem or Problem(f"{who}: {error}", "cut the model with --outputs to find the node at fault")
+    status = "wrong" if simulating else "crash" if logs.FAULTY_RULE.search(ended.log) else "refused"
+    advice = "cut the model with --outputs to find the node at fault"
+    return ended.problem or Problem(f"{who}: {logs.last_error(ended.log)}", advice, status=status)
 
 
 def _tensors(task: Task, types: dict[str, str]) -> dict[str, dict[str, Any]]:

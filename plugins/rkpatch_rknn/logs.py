@@ -37,7 +37,7 @@ def read_layers(log: str) -> tuple[list[Layer], dict[str, str]]:
 def faults(log: str, graph: Graph, target: Target) -> Iterator[Problem]:
     """What makes a file useless although the compiler wrote it."""
     for name, op in dict.fromkeys(NO_KERNEL.findall(log)):
-        yield Problem(f"the compiler has no kernel for {op}", WRITE_A_RULE, node_behind(name, graph, op))
+        yield Problem(f"the compiler has no kernel for {op}", WRITE_A_RULE, node_behind(name, graph, op), "no_kernel")
     for limit, value in dict.fromkeys(REGISTER.findall(log)):
         cause = (
             f"a size of {int(value, 16)} does not fit one of the NPU's registers, which holds at most {int(limit, 16)}"

@@ -1,0 +1,136 @@
+"""Measure a compiler: put the catalogue's graphs to it, and write what it makes of them as a target profile."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import tempfile
+import textwrap
+import tomllib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import rkpatch
+from rkpatch import Dataset, Options, Progress, Target, UsageError, suggest
+from rkpatch_build.backend import Backend, Compiled, Task, Variant
+from rkpatch_build.probes import catalogue
+from rkpatch_build.probes.model import Example, Probe
+from rkpatch_build.toolchains import Toolchain
+
+SECONDS = 30  # for one small graph; longer is a hang
+WORST_FIRST = ("crash", "refused", "no_kernel", "wrong", "cpu", "npu")
+TOLERANCES = {"fp16": 0.05, "int8": 0.3}
+# A compiler adds these at a model's ends whatever is between, so they count only against themselves.
+PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
+
+Key = tuple[str, str | None]  # an operator, and the condition of one of its forms
+Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words
+
+
+def probe(
+    backend: Backend, toolchain: Toolchain, target: Target, ops: Collection[str], path: Path, progress: Progress
+) -> Verdicts:
+    """Write the profile of `target` under this toolchain. With `ops`, measure only those and keep the rest."""
+    probes = catalogue()
+    for op in set(ops) - (known := {item.op for item in probes}):
+        raise UsageError(f"There is no probe for {op}{suggest(op, sorted(known))}.")
+    probes = [item for item in probes if not ops or item.op in ops]
+
+    def measure(chosen: list[Probe]) -> Verdicts:
+        statuses = iter(_statuses(backend, toolchain, target, chosen, progress))
+        worst = [min([next(statuses) for _ in item.examples], key=WORST_FIRST.index) for item in chosen]
+        return {(item.op, item.when): (status, item.form) for item, status in zip(chosen, worst)}
+
+    found = measure([item for item in probes if item.when is None])
+    runs = {op for (op, _), (status, _) in found.items() if status in ("npu", "cpu")}
+    found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_hopeful)])
+    kept = {key: verdict for key, verdict in _measured(target).items() if ops and key[0] not in ops}
+    with rkpatch.atomic_write(path) as file:
+        file.write(_profile(target, toolchain, kept | found, _parent(path, target)).encode())
+    return found
+
+
+def _statuses(
+    backend: Backend, toolchain: Toolchain, target: Target, probes: Sequence[Probe], progress: Progress
+) -> list[str]:
+    precision = "fp16" if "fp16" in target.precisions else "int8"
+    bare = dataclasses.replace(target, cpu_operators=None)  # the profile says itself which CPU layers a board lacks
+    examples = [(item.op, example) for item in probes for example in item.examples]
+    with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
+        tasks, expected = [], []
+        for index, (_, example) in enumerate(examples):
+            folder = Path(scratch) / str(index)
+            graph, variant, outputs = _stage(example, folder)
+            model, log = folder / "model.onnx", folder / "log"
+            tasks.append(Task(model, graph, [variant], bare, precision, toolchain, folder, log, SECONDS, progress))
+            expected.append(outputs)
+        results = backend.compile_each(tasks) if tasks else []
+        return [
+            _status(op, got, wanted, TOLERANCES[precision]) for (op, _), got, wanted in zip(examples, results, expected)
+        ]
+
+
+def _stage(example: Example, folder: Path) -> tuple[rkpatch.Graph, Variant, list[np.ndarray]]:
+    folder.mkdir()
+    graph = example.graph()
+    rkpatch.save(graph, folder / "model.onnx")
+    dataset = Dataset(graph.inputs, Options(target=""))
+    sample = dataset.raw_noise(low=example.low)
+    files = [folder / f"input{position}.npy" for position in range(len(sample))]
+    for path, array in zip(files, sample.values()):
+        np.save(path, array)
+    return graph, Variant(dataset.feeds, [files], [files]), rkpatch.run(graph, sample)
+
+
+def _status(op: str, compiled: Compiled, expected: Sequence[np.ndarray], tolerance: float) -> str:
+    if compiled.problems:
+        return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
+    with np.load(compiled.results[0][0]) as simulated:
+        results = list(simulated.values())
+    for got, wanted in zip(results, expected):
+        got, wanted = got.ravel().astype(float), np.ravel(wanted).astype(float)
+        if got.size != wanted.size or not np.linalg.norm(got - wanted) <= tolerance * np.linalg.norm(wanted) + 1e-3:
+            return "wrong"
+    on_cpu = {layer.op for layer in compiled.layers if layer.device != "npu"}
+    return "cpu" if on_cpu - (PLUMBING - {op}) else "npu"
+
+
+def _measured(target: Target) -> Verdicts:
+    """What a profile has from probes. Facts from elsewhere have a source."""
+    limits = [limit for limit in target.limits if not limit.source]
+    verdicts: Verdicts = {(op, None): (status, "") for op, status in target.operators.items()}
+    return verdicts | {(op, limit.when.text): (limit.status, limit.form) for limit in limits for op in limit.ops}
+
+
+def _parent(path: Path, target: Target) -> str:
+    """A profile that is probed again keeps what it extends."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")).get("extends", target.name)
+    except (OSError, ValueError):
+        return target.name
+
+
+def _profile(target: Target, toolchain: Toolchain, verdicts: Verdicts, parent: str) -> str:
+    operators, limits = defaultdict(list), defaultdict(list)
+    for (op, when), (status, words) in sorted(verdicts.items(), key=lambda item: (item[0][0], item[0][1] or "")):
+        plain = verdicts.get((op, None), ("no_kernel",))[0]
+        if when is None:
+            operators[status].append(op)
+        elif status == "cpu" or (status == "npu") != (plain == "npu") or plain == "cpu":
+            limits[when, status, words].append(op)
+
+    def names(ops: list[str]) -> str:
+        wrapped = textwrap.fill(json.dumps(ops)[1:-1], 118, initial_indent="  ", subsequent_indent="  ")
+        return json.dumps(ops) if len(wrapped) < 100 else f"[\n{wrapped},\n]"
+
+    header = {"extends": parent, "name": target.name, "toolkit_version": toolchain.version, "probed": True}
+    lines = ["# Written by `rkpatch toolchain probe`. Put your own changes in a profile that extends this one."]
+    lines += ["format = 1", *(f"{key} = {json.dumps(value)}" for key, value in header.items()), "", "[operators]"]
+    lines += [f"{status} = {names(operators[status])}" for status in reversed(WORST_FIRST) if status in operators]
+    for (when, status, words), ops in limits.items():
+        lines += ["", "[[limits]]", f"ops = {names(ops)}"]
+        lines += [f"{key} = {json.dumps(text)}" for key, text in (("when", when), ("status", status), ("form", words))]
+    return "\n".join(lines) + "\n"
