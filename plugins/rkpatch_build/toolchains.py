@@ -121,7 +121,7 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
                 )
                 if ended.status:
                     raise UsageError(
-                        f"Could not install {backend.package} {release.version}. It needs about 8 GB of disk and "
+                        f"Could not install {backend.package} {release.version}. It needs about 6 GB of disk and "
                         f"Python {release.python}; UV_DEFAULT_INDEX names a mirror. uv says:\n{ended.log[-1500:]}"
                     )
             if not toolchain.python.exists():  # another run may have finished first
