@@ -6,12 +6,14 @@ A profile is data, so an expression can only do arithmetic on what it is shown.
 from __future__ import annotations
 
 import ast
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from rkpatch.errors import Decline
 from rkpatch.graph import Node, Value
+from rkpatch.patterns import Pattern
 
 FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, set, zip, math.prod)}
 SYNTAX = (
@@ -37,14 +39,22 @@ class Operand:
     constant = property(lambda self: self.value.is_constant)
     producer = property(lambda self: self.value.producer.op if self.value.producer else None)
     readers = property(lambda self: [reader.op for reader in self.value.readers])
+    sources = property(lambda self: [Operand(value) for node in self.value.inputs for value in node.inputs])
+    results = property(lambda self: [Operand(reader.output) for reader in self.value.readers])
 
 
 FIELDS = {name for name, member in vars(Operand).items() if isinstance(member, property)}
 
 
+@functools.cache
+def _pattern(text: str) -> Pattern:
+    return Pattern(text, is_ordered=True)  # a compiler may fuse a formula in one order only
+
+
 class Condition:
     """An expression over `x` and `y` (the first input and output), `inputs`, `outputs`, `written` (the attributes
     that the file spells out), `opset`, and the node's attributes and constant inputs by their schema's names.
+    `inside('Mul(x, Sigmoid(x))')` says whether the node is a part of that pattern.
     """
 
     def __init__(self, text: str) -> None:
@@ -53,7 +63,7 @@ class Condition:
         for item in ast.walk(tree):
             is_plain = isinstance(item, SYNTAX) and not getattr(item, "id", "").startswith("_")
             is_plain &= not isinstance(item, ast.Attribute) or item.attr in FIELDS
-            is_plain &= not isinstance(item, ast.Call) or getattr(item.func, "id", None) in FUNCTIONS
+            is_plain &= not isinstance(item, ast.Call) or getattr(item.func, "id", None) in (*FUNCTIONS, "inside")
             if not is_plain:
                 raise ValueError(f"`{ast.unparse(item) or type(item).__name__}` is not allowed in the condition {text}")
         self._names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
@@ -63,9 +73,10 @@ class Condition:
         """False too where it asks for something that the node lacks, or that is not known."""
         inputs, outputs = [Operand(v) for v in node.inputs], [Operand(v) for v in node.outputs]
         scope: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "written": list(node.attrs), "opset": node.opset}
+        scope["inside"] = lambda *texts: any(next(_pattern(text).around(node), None) for text in texts)
         scope |= dict(zip("x", inputs)) | dict(zip("y", outputs))
         try:
             scope |= {name: node.arg(name) for name in self._names - scope.keys()}
             return bool(eval(self._code, {"__builtins__": FUNCTIONS, **scope}))
-        except (Decline, TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+        except (Decline, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, SyntaxError):
             return False

@@ -56,6 +56,7 @@ class Engine:
     forced: Collection[str] = ()
     allowed_inexact: Collection[str] = ()
     progress: Callable[[str], None] = lambda _: None
+    is_quantized: bool = False
 
     rewrites: list[Rewrite] = field(default_factory=list)
     dropped: dict[tuple[str, str], Dropped] = field(default_factory=dict)
@@ -165,7 +166,8 @@ class Engine:
         replaced = [node.origin for node in match.nodes]
         self._journal.replace(root, results, op)
         cost = self.judge.cost([*around, *op.nodes]).plus(cost_before, -1)
-        cost = cost._replace(inexact=int(bool(rule.tolerance) and not is_asked))
+        is_lossy = rule.tolerance > 0 or (rule.needs_float and self.is_quantized)
+        cost = cost._replace(inexact=int(is_lossy and not is_asked))
         chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced)
         for node in list(op.nodes):
             if follow_up := self._mend(node, (*stack, step)):

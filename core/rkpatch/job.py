@@ -43,6 +43,11 @@ class Job:
     def target(self) -> Target:
         return self.judge.target
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether the model is bound for an integer precision."""
+        return (self.options.precision or self.target.precisions[0]) != "fp16"
+
 
 @dataclass(frozen=True)
 class Pass:

@@ -34,8 +34,8 @@ class Pattern:
     `y := Relu(x)` names a value in between. Commutative operators match in either order.
     """
 
-    def __init__(self, text: str, domain: str = "") -> None:
-        self.text, self.domain = text, domain
+    def __init__(self, text: str, domain: str = "", is_ordered: bool = False) -> None:
+        self.text, self.domain, self._is_ordered = text, domain, is_ordered
         self._tree = ast.parse(text, mode="eval").body if "(" in text else None
         if self._tree is not None and not isinstance(self._tree, ast.Call):
             raise ValueError(f"the pattern {text} must be one operator's call")
@@ -71,7 +71,7 @@ class Pattern:
         if len(terms) == len(inputs):
             found = Match(found.nodes if node in found.nodes else (*found.nodes, node), found.names)
             yield from self._match_all(terms, inputs, found)
-            if node.op in COMMUTATIVE and len(inputs) == 2:
+            if node.op in COMMUTATIVE and len(inputs) == 2 and not self._is_ordered:
                 yield from self._match_all(terms, inputs[::-1], found)
 
     def _match_all(self, terms: Sequence[ast.expr], values: Sequence[Value], found: Match) -> Iterator[Match]:

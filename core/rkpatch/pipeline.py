@@ -55,7 +55,7 @@ def patch_for(target: Target, model: ModelSource, options: Options, registry: Re
     blank, needed = job.report, {item.name for item in passes if item.is_needed}
     while True:  # until no pass is at fault
         job.graph, job.report, job.joins = job.original.copy(), copy.deepcopy(blank), {}
-        engine = Engine(job.judge, job.rules, options.force, options.allow_inexact, progress)
+        engine = Engine(job.judge, job.rules, options.force, options.allow_inexact, progress, job.is_quantized)
         try:
             found = _transform(job, passes, engine, baseline)
             break

@@ -22,6 +22,7 @@ class Rule:
     patterns: tuple[Pattern, ...]
     tolerance: float = 0.0
     dequantizes: bool = False
+    needs_float: bool = False
     reference: Callable[..., Any] | None = None
     plugin: str = ""  # these two are filled in when the rule is registered
     bundled: bool = False
@@ -62,6 +63,7 @@ def rule(
     domain: str = "",
     tolerance: float = 0.0,
     dequantizes: bool = False,
+    needs_float: bool = False,
     reference: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function `(op, node, **names in the pattern)`.
@@ -72,12 +74,12 @@ def rule(
     `domain` is that of a custom operator, and `reference` computes that operator in NumPy, from its inputs by
     position and its attributes by name, so that the rule can be verified. An inexact rule states its
     `tolerance`, as a share of a channel's largest value; `dequantizes` says that its error only comes from
-    taking quantization out.
+    taking quantization out. One that is exact but `needs_float` counts as inexact in a model to be quantized.
     """
     if not patterns or not all(isinstance(text, str) for text in patterns):
         raise TypeError('@rkpatch.rule needs the operator that it replaces, as in @rkpatch.rule("Softsign")')
     parsed = tuple(Pattern(text, domain) for text in patterns)
-    return lambda function: Rule(function, parsed, tolerance, dequantizes, reference)
+    return lambda function: Rule(function, parsed, tolerance, dequantizes, needs_float, reference)
 
 
 def rules_in(*modules: ModuleType) -> list[Rule]:
