@@ -17,6 +17,7 @@ from rkpatch import inference, protos, schemas, spelling
 from rkpatch.errors import Decline, require, suggest
 from rkpatch.graph import Constant, Graph, Node, Value, Variable, active_builder
 from rkpatch.tensors import Stored
+from rkpatch.versions import Arguments
 
 MAX_NODES = 20_000  # that one rewrite may make
 
@@ -33,6 +34,7 @@ class Builder:
         self.graph, self.opset = graph, graph.opset
         self.nodes: list[Node] = []
         self._origin, self._meaning = replaces.origin, schemas.NEWEST
+        self._weights: dict[bytes, Value] = {}
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if not schemas.history(op):
@@ -87,9 +89,14 @@ class Builder:
         )
         inputs, attrs = spelling.spell(given, meant, written, self._constant)
         try:
-            return self._add(node.op, inputs, attrs, self.opset, wanted)
+            results = self._add(node.op, inputs, attrs, self.opset, wanted)
         except inference.InvalidNode as error:
             raise Decline(f"opset {self.opset} has no such form: {error}") from error
+        for old, new in zip(node.outputs, results):
+            is_retyped = old.known_dtype is not None and new.known_dtype is not None and old.dtype != new.dtype
+            is_resized = old.is_static and new.is_static and old.shape != new.shape
+            require(not (is_retyped or is_resized), f"in opset {self.opset} it would give {new!r} for {old!r}")
+        return results
 
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """A constant. Python floats and float64 arrays become float32 unless `dtype` says otherwise."""
@@ -117,11 +124,11 @@ class Builder:
             scope |= {name: Variable() for name in formals}
         else:
             formals, results = [info.name for info in body.input], [info.name for info in body.output]
-            scope |= {tensor.name: self._constant(Stored(tensor)) for tensor in protos.weights(body)}
+            scope |= {tensor.name: self._weight(tensor) for tensor in protos.weights(body)}
         scope |= {name: v if isinstance(v, Value) else self.constant(v) for name, v in zip(formals, inputs)}
         for proto in protos_:
             if (tensor := protos.constant_of(proto)) is not None:
-                scope[proto.output[0]] = self._constant(Stored(tensor))
+                scope[proto.output[0]] = self._weight(tensor)
                 continue
             scope |= {name: Variable(self._fresh(proto.op_type)) for name in proto.output if name}
             name = self.graph.names.fresh(proto.name) if proto.name else self._fresh(proto.op_type)
@@ -146,7 +153,7 @@ class Builder:
             node.unlink()
         self.nodes.clear()
 
-    def _spell(self, given: spelling.Arguments, meant: OpSchema) -> tuple[int, list[Value], dict[str, Any]]:
+    def _spell(self, given: Arguments, meant: OpSchema) -> tuple[int, list[Value], dict[str, Any]]:
         """Spell a call in the output opset, or else in the nearest one that can say it, for another rule to mend."""
         here = schemas.find(meant.name, self.opset)
         low, high = sorted((self.opset, meant.since_version))
@@ -171,6 +178,11 @@ class Builder:
         """Infer a new node's outputs, and put constants in its place if they are known."""
         self.nodes.append(node)
         require(len(self.nodes) <= MAX_NODES, f"it would take more than {MAX_NODES:,} nodes")
+        if node.kind == "If" and node.inputs[0].is_constant:
+            taken = self.inline(node, node.arg("then_branch" if node.inputs[0].values.item() else "else_branch"))
+            self.nodes.remove(node)
+            node.unlink()
+            return taken
         inference.infer(node)
         if (arrays := inference.fold(node)) is None:
             return list(node.outputs)
@@ -182,6 +194,12 @@ class Builder:
     def _constant(self, data: np.ndarray | Stored) -> Value:
         return Constant(self._fresh("const"), data)
 
+    def _weight(self, tensor: onnx.TensorProto) -> Value:
+        """One constant for a body's weight, however often the body is inlined."""
+        if (key := tensor.SerializeToString()) not in self._weights:
+            self._weights[key] = self._constant(Stored(tensor))
+        return self._weights[key]
+
     def _fresh(self, stem: str) -> str:
         return self.graph.names.fresh(f"{self._origin}/{stem}")
 
@@ -190,7 +208,7 @@ def _length(split: Any) -> int:
     return split.size if isinstance(split, Value) else len(split)
 
 
-def _with_split_sizes(given: spelling.Arguments, count: int) -> spelling.Arguments:
+def _with_split_sizes(given: Arguments, count: int) -> Arguments:
     """Sizes are the one way to state a Split that every opset has."""
     length = given["input"].shape[given.get("axis", 0)]
     part = -(-length // count)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from rkpatch import protos, runtime
+from rkpatch import protos, runtime, versions
 from rkpatch.errors import UsageError, summarize
 from rkpatch.graph import Node, Value
 from rkpatch.samples import noise
@@ -51,7 +51,11 @@ def infer(node: Node) -> None:
         raise InvalidNode(f"{node} does not fit its inputs {node.reads}: {summarize(error)}") from error
     for value in node.writes:
         _retype(value, found.get(value.name, onnx.TypeProto()))
-    if not all(value.is_static for value in node.writes) and _shapes_decide_shapes(node):
+    is_open = not all(value.is_static for value in node.writes)
+    is_miscounted = node.op.endswith("Pool") and versions.starts_in_padding(
+        node.inputs[0].known_shape or (), node.attrs
+    )
+    if (is_open and _shapes_decide_shapes(node)) or (is_miscounted and node.opset < 22):
         _infer_by_running(node)
 
 

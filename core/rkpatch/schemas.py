@@ -15,6 +15,7 @@ ALL_OPSETS = range(1, NEWEST + 1)
 # Arguments that changed their name, by the newest name.
 FORMER_NAMES = {
     ("Pad", "constant_value"): "value",
+    ("Pad", "pads"): "paddings",
     ("TopK", "K"): "k",
     ("BatchNormalization", "input_mean"): "mean",
     ("BatchNormalization", "input_var"): "var",

@@ -9,40 +9,12 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from rkpatch import schemas
+from rkpatch import schemas, versions
 from rkpatch.errors import Decline, require
 from rkpatch.graph import Value, Variable
+from rkpatch.versions import Arguments, python
 
-Arguments = dict[str, Any]  # by the schema's names: values, lists of values, or Python data
 Option = OpSchema.FormalParameterOption
-
-# Opsets at which an operator kept its spelling and changed its meaning. Only a rule can cross these.
-NEW_MEANING = {
-    "Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11, "RoiAlign": 16, "GridSample": 20,
-    "GroupNormalization": 21, "Scan": 9, "Upsample": 7,
-}  # fmt: skip
-# Attribute values, with the opsets that have them.
-VALUE_OPSETS = {
-    ("Pad", "mode", "wrap"): range(19, 999),
-    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): range(19, 999),
-    ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): range(11, 13),
-    **{
-        (op, "reduction", how): range(since, 999)
-        for op in ("ScatterND", "ScatterElements")
-        for how, since in (("max", 18), ("min", 18), ("mean", 29))
-    },
-}
-# Arguments that say nothing, although they are not at a default, and so can be left out of an opset that lacks them.
-SAYS_NOTHING: dict[str, Callable[[Any, Arguments], bool]] = {
-    "dilations": lambda value, _: set(_python(value)) <= {1},
-    "steps": lambda value, _: set(_python(value)) <= {1},
-    "allowzero": lambda _, given: 0 not in _python(given["shape"]),
-    "noop_with_empty_axes": lambda _, given: bool(_python(given.get("axes", []))),
-    "consumed_inputs": lambda *_: True,
-    "output_sequence": lambda *_: True,
-    "is_test": lambda value, _: bool(value),
-}
-NEGATIVE_AXES_SINCE = 11
 
 
 def bind(schema: OpSchema, positional: Sequence[Any], named: Arguments) -> Arguments:
@@ -64,20 +36,36 @@ def spell(
     given: Arguments, meant: OpSchema, written: OpSchema, constant: Callable[[np.ndarray], Value]
 ) -> tuple[list[Value], dict[str, Any]]:
     """The inputs and attributes with which version `written` says what `given` means in version `meant`."""
+    if written is not meant:
+        _require_same_meaning(given, meant, written)
+        given = _translate(given, meant, written)
+    formals = schemas.attributes(written)
+    attrs = {name: _attribute(value, formals[name].type) for name, value in given.items() if name in formals}
+    inputs = _inputs(given, written, constant)
+    if written is not meant:
+        _require_alike(inputs, written)
+    return inputs, attrs
+
+
+def _require_same_meaning(given: Arguments, meant: OpSchema, written: OpSchema) -> None:
     op, opset = written.name, written.since_version
-    require(not written.deprecated or written is meant, f"{op} is withdrawn in opset {opset}")
-    if change := NEW_MEANING.get(op):
+    require(not written.deprecated, f"{op} is withdrawn in opset {opset}")
+    if change := versions.NEW_MEANING.get(op):
         require((meant.since_version < change) == (opset < change), f"{op} changed its meaning in opset {change}")
-    arguments = given if written is meant else _translate(given, meant, written)
-    attrs = {
-        name: _attribute(value, schemas.attributes(written)[name].type)
-        for name, value in arguments.items()
-        if name in schemas.attributes(written)
-    }
-    for name, value in attrs.items():
-        if isinstance(value, str):
-            require(opset in VALUE_OPSETS.get((op, name, value), [opset]), f"{op}-{opset} has no {name} {value}")
-    return _inputs(arguments, written, constant), attrs
+    for form in versions.NOVELTIES:
+        if opset < form.since <= meant.since_version and op in form.ops.split():
+            require(not form.holds(given), f"{op}-{opset} has no {form.words}")
+    for (owner, name, value), until in versions.WITHDRAWN.items():
+        require(op != owner or opset < until or given.get(name) != value, f"{op}-{opset} has no {name} {value}")
+
+
+def _require_alike(inputs: list[Value], schema: OpSchema) -> None:
+    """Some inputs got a type of their own only later, as the exponent of Pow did."""
+    types: dict[str, np.dtype] = {}
+    for formal, value in zip(schemas.inputs(schema), inputs):
+        if value.known_dtype is not None and formal.is_homogeneous:
+            first = types.setdefault(formal.type_str, value.dtype)
+            require(first == value.dtype, f"{schema.name}-{schema.since_version} takes no {value.dtype} beside {first}")
 
 
 def _translate(given: Arguments, meant: OpSchema, written: OpSchema) -> Arguments:
@@ -89,17 +77,23 @@ def _translate(given: Arguments, meant: OpSchema, written: OpSchema) -> Argument
     for name, value in (moved_defaults | given).items():
         if local := schemas.local_name(written, name) or _renamed_input(name, meant, written):
             arguments[local] = value
-        elif not (name in meant_defaults and _python(value) == meant_defaults[name]):
-            harmless = name in SAYS_NOTHING and SAYS_NOTHING[name](value, given)
+        elif not (name in meant_defaults and python(value) == meant_defaults[name]):
+            harmless = name in versions.SAYS_NOTHING and versions.SAYS_NOTHING[name](value, given)
             require(harmless, f"{written.name}-{written.since_version} has no {name}")
-    if written.since_version < NEGATIVE_AXES_SINCE:
+    if written.since_version < versions.NEGATIVE_AXES_SINCE:
         for name in arguments.keys() & {"axis", "axes"}:
-            axes, first = np.asarray(_python(arguments[name])), np.ravel(given[schemas.inputs(meant)[0].name])[0]
-            rank = first.rank + (axes.size if written.name == "Unsqueeze" else 0)
-            arguments[name] = np.where(axes < 0, axes + rank, axes).tolist()
-    if "axes" in arguments and "axes" in schemas.attributes(written) and not _python(arguments["axes"]):
+            if ((axes := np.asarray(python(arguments[name]))) < 0).any():
+                added = axes.size if written.name in ("Unsqueeze", "OneHot") else 0
+                rank = _rank(given[schemas.inputs(meant)[0].name], is_list=written.name == "Concat") + added
+                arguments[name] = np.where(axes < 0, axes + rank, axes).tolist()
+    if "axes" in arguments and "axes" in schemas.attributes(written) and python(arguments["axes"]) == []:
         del arguments["axes"]  # an empty list as an input means what no attribute means
     return arguments
+
+
+def _rank(data: Any, is_list: bool) -> int:
+    data = data[0] if is_list else data
+    return data.rank if is_value(data) else np.ndim(data)
 
 
 def _renamed_input(name: str, meant: OpSchema, written: OpSchema) -> str | None:
@@ -157,15 +151,9 @@ def _attribute(value: Any, kind: Any) -> Any:
     if kind == OpSchema.AttrType.INT and isinstance(value, (np.dtype, type)):
         return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value)))
     if kind.name in ("INT", "INTS", "FLOAT", "FLOATS"):
-        numbers = np.asarray(_python(value), np.int64 if "INT" in kind.name else np.float64).ravel()
+        numbers = np.asarray(python(value), np.int64 if "INT" in kind.name else np.float64).ravel()
         return numbers.tolist() if kind.name.endswith("S") else numbers.item()
     return value
-
-
-def _python(value: Any) -> Any:
-    if is_value(value):
-        return value.values.tolist()
-    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def is_value(value: object) -> bool:
