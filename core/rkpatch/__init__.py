@@ -8,7 +8,7 @@ from rkpatch.builder import Builder
 from rkpatch.commands import Command
 from rkpatch.compare import deviation
 from rkpatch.datasets import Dataset
-from rkpatch.edits import replace
+from rkpatch.edits import redirect, replace
 from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
 from rkpatch.feeds import Feed
 from rkpatch.findings import Check, Finding, Severity
@@ -81,6 +81,7 @@ __all__ = [
     "parse_shape",
     "patch",
     "read_profile",
+    "redirect",
     "replace",
     "require",
     "rounding_error",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rkpatch import runtime
-from rkpatch.compare import allowance, deviation, worst
+from rkpatch.compare import NARROW, allowance, deviation, worst
 from rkpatch.graph import Graph
 from rkpatch.job import Job
 from rkpatch.report import OutputError, Verification
@@ -89,7 +89,7 @@ class Baseline:
             return Verification("unverified", f"there is nothing to compare with, since {expected}")
         if isinstance(got, CannotRun):
             return Verification("failed", str(got))
-        halves = [np.zeros(0, v.dtype) for v in self._job.original.values() if v.known_dtype == np.float16]
+        halves = [np.zeros(0, v.dtype) for v in self._job.original.values() if str(v.known_dtype) in NARROW]
         allowed = allowance(TOLERANCE, [*halves[:1], *expected[0].values()])
         outputs = [
             OutputError(name, worst([deviation(a.get(name), b[name], TOLERANCE) for a, b in zip(got, expected)]))

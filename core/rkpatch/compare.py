@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 ROUNDING = 2e-7  # float32's share of the largest value, which even a channel of zeros may be off by
+NARROW = ("float16", "bfloat16")
 CHANNEL = 64  # elements from which a slice has a scale of its own
 
 
@@ -61,5 +62,5 @@ def worst(errors: Sequence[float | None]) -> float | None:
 
 def allowance(tolerance: float, results: Sequence[Any]) -> float:
     """A tolerance that is meant for float32, widened for results of a narrower type."""
-    narrow = any(isinstance(array, np.ndarray) and array.dtype.name in ("float16", "bfloat16") for array in results)
+    narrow = any(isinstance(array, np.ndarray) and array.dtype.name in NARROW for array in results)
     return max(tolerance, 2e-2) if narrow else tolerance

@@ -39,6 +39,7 @@ class Operand:
     constant = property(lambda self: self.value.is_constant)
     producer = property(lambda self: self.value.producer.op if self.value.producer else None)
     readers = property(lambda self: [reader.op for reader in self.value.readers])
+    used = property(lambda self: self.value.is_output or bool(self.value.readers))
     sources = property(lambda self: [Operand(value) for node in self.value.inputs for value in node.inputs])
     results = property(lambda self: [Operand(reader.output) for reader in self.value.readers])
 

@@ -41,13 +41,13 @@ class Journal:
             is_fresh = new.producer in op.nodes and new not in adopted
             new = adopted.get(new, new)
             if not is_fresh and not old.is_output:
-                self._redirect(old, new)
+                self.redirect(old, new)
                 continue
             new = new if is_fresh else op.identity(new)
             maker = new.producer
             assert maker is not None
             self._assign(maker.outputs, maker.outputs.index(new), old)
-            self._redirect(new, old)
+            self.redirect(new, old)
             adopted[new] = old
             if new.is_static or not old.is_static:
                 self._retype(old, new)
@@ -55,8 +55,8 @@ class Journal:
         if (heir := old_outputs[0].producer) in op.nodes and len(op.nodes) == 1 and heir.op == node.op:
             heir.name, heir.source = node.name, node.source  # the same node, spelled anew
 
-    def _redirect(self, old: Value, new: Value) -> None:
-        for reader in old.readers:
+    def redirect(self, old: Value, new: Value, readers: Sequence[Node] | None = None) -> None:
+        for reader in old.readers if readers is None else readers:
             for side in (reader.inputs, reader.captured):
                 for index in [index for index, value in enumerate(side) if value is old]:
                     self._assign(side, index, new)
@@ -87,3 +87,8 @@ class Journal:
 def replace(node: Node, results: Value | Sequence[Value | None], op: Builder) -> None:
     """For passes: put `results`, built with `op`, in the place of the node's outputs. Call `graph.sort()` after."""
     Journal().replace(node, [results] if isinstance(results, Value) else results, op)
+
+
+def redirect(old: Value, new: Value, readers: Sequence[Node] | None = None) -> None:
+    """For passes: let these nodes, or all that read `old`, read `new` instead."""
+    Journal().redirect(old, new, readers)

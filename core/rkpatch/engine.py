@@ -17,7 +17,7 @@ from rkpatch.errors import Decline, require
 from rkpatch.findings import Cost
 from rkpatch.graph import Graph, Node
 from rkpatch.judge import Judge
-from rkpatch.patterns import Match
+from rkpatch.patterns import ANY, Match
 from rkpatch.report import Dropped, Rewrite
 from rkpatch.rules import Rule
 from rkpatch.runtime import Sample
@@ -156,6 +156,10 @@ class Engine:
             op.discard()
             raise _loop(stack, stack.index(step) if step in stack else 0)
 
+        if not is_asked and self._is_restatement(rule, root, op.nodes):
+            op.discard()
+            raise Decline
+
         pairs = [(old, new) for old, new in zip(root.outputs, results) if new]
         verdict = self._verifier.verify(match.nodes, pairs, rule.tolerance)
         if verdict.failed and not (is_excused and math.isfinite(verdict.error or 0)):
@@ -175,6 +179,12 @@ class Engine:
                 chain.steps += follow_up.steps
                 chain.made += follow_up.made
         return chain
+
+    def _is_restatement(self, rule: Rule, root: Node, made: Sequence[Node]) -> bool:
+        """A rule for any operator that mends nothing would only have every other rule tried once more."""
+        if rule.matches != [ANY] or [node.kind for node in made] != [root.kind]:
+            return False
+        return set(self.judge.findings(root)) <= set(self.judge.findings(made[0]))
 
     def _decline(self, rule: Rule, match: Match, reason: str, stack: Stack) -> None:
         log.debug("%s%s: %s declines: %s", "  " * len(stack), match.root, rule.name, reason)

@@ -6,6 +6,7 @@ so this module makes and reads its objects itself.
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
@@ -62,8 +63,21 @@ def to_graph(model: onnx.ModelProto, left_out: Mapping[str, Extent | Stored | np
     shell = without(model, "graph", "functions")
     shell.graph.CopyFrom(without(body, "node", "initializer", "sparse_initializer", "input", "output", "value_info"))
     graph = Graph(nodes, inputs, outputs, opset=opset, library=library, shell=shell)
+    graph.set_outputs(list(map(functools.cache(lambda value: _computed(value, graph)), outputs)))
     graph.sort()
     return graph
+
+
+def _computed(output: Value, graph: Graph) -> Value:
+    """A weight that is an output gets a node, for a target to judge and a rule to replace."""
+    if not output.is_constant:
+        return output
+    result = Variable(output.name, output.dtype, output.shape)
+    output.name = graph.names.fresh(f"{output.name}_value")
+    Node(
+        "Identity", [output], [result], {}, name=graph.names.fresh("Identity"), opset=graph.opset, library=graph.library
+    )
+    return result
 
 
 def to_node(

@@ -104,6 +104,8 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
     except Exception as error:
         raise CannotRun(first, summarize(error)) from error
     try:
+        if any(map(_is_misread, nodes)):
+            raise NotImplementedError("ONNX Runtime computes this form wrongly")
         return dict(zip(outputs, _onnxruntime(model, named_feeds)))
     except Exception as error:
         failure = CannotRun(first, "nothing implements it" if "not a registered" in str(error) else summarize(error))
@@ -113,6 +115,11 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
         return dict(zip(outputs, _reference(model, named_feeds)))
     except Exception:
         raise failure from None
+
+
+def _is_misread(node: Node) -> bool:
+    """ONNX Runtime leaves the dilation out of a pool's automatic padding."""
+    return "Pool" in node.op and node.arg("auto_pad", "").startswith("SAME") and max(node.arg("dilations", [1])) > 1
 
 
 def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[onnx.ModelProto, dict[str, Any]]:

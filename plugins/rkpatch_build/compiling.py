@@ -18,6 +18,10 @@ from rkpatch_build.report import Built
 SHARES = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 1)  # of the tensors, noisiest first, that each further attempt raises
 
 
+class OtherOutputs(Exception):
+    pass
+
+
 def compile_and_measure(
     backend: Backend, task: Task, jobs: Sequence[Job], built: Built, min_cosine: float | None
 ) -> Compiled:
@@ -27,7 +31,7 @@ def compile_and_measure(
         compiled = backend.compile(dataclasses.replace(task, raised=raised))
         built.take(compiled)
         built.accuracy = [] if not compiled.results else _measure(jobs, compiled.results, built)
-        if compiled.problems or not _shortfalls(built.accuracy, min_cosine):
+        if built.problems or not _shortfalls(built.accuracy, min_cosine):
             break
     built.raised, built.notes = raised, [*built.notes, *compiled.notes]
     if raised:
@@ -74,6 +78,9 @@ def _measure(jobs: Sequence[Job], results: Sequence[Sequence[Path]], built: Buil
     except CannotRun as failure:
         built.notes.append(f"accuracy is not measured, since {failure}")
         return []
+    except OtherOutputs:
+        built.problems.append(Problem("the compiled model's outputs are not the model's: some are gone or resized"))
+        return []
     built.samples = sum(len(job.dataset.spread(staging.TRIALS)) for job in jobs)
     return [min(outputs, key=lambda o: (not o.collapsed, o.worst_cosine)) for outputs in zip(*by_shape)]
 
@@ -92,8 +99,11 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
             if name in wanted:
                 wanted |= zip(parts, np.split(wanted[name], np.cumsum([shapes[part][axis] for part in parts]), axis))
         with np.load(path) as simulated:
-            for tally, value, got in zip(tallies, job.graph.outputs, simulated.values()):
-                tally.add(got, wanted[value.name])
+            pairs = list(zip(simulated.values(), (wanted[value.name] for value in job.graph.outputs)))
+        if len(pairs) != len(tallies) or any(got.size != expected.size for got, expected in pairs):
+            raise OtherOutputs
+        for tally, pair in zip(tallies, pairs):
+            tally.add(*pair)
     return [tally.result() for tally in tallies]
 
 

@@ -90,6 +90,8 @@ def _status(op: str, compiled: Compiled, expected: Sequence[np.ndarray], toleran
         return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
     with np.load(compiled.results[0][0]) as simulated:
         results = list(simulated.values())
+    if len(results) != len(expected):
+        return "wrong"
     for got, wanted in zip(results, expected):
         got, wanted = got.ravel().astype(float), np.ravel(wanted).astype(float)
         if got.size != wanted.size or not np.linalg.norm(got - wanted) <= tolerance * np.linalg.norm(wanted) + 1e-3:

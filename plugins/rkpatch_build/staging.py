@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rkpatch import Builder, Feed, Graph, Job, Sample, Variable
+from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
 from rkpatch_build.backend import Variant
 
 TRIALS = 20  # samples on which accuracy is measured
@@ -57,8 +57,7 @@ def stage_graph(graph: Graph, job: Job) -> Graph:
                 if is_flat
                 else op.Transpose(new, perm=TO_CHANNELS_LAST)
             )
-        for reader in readers:
-            reader.inputs = [adapted if value is old else value for value in reader.inputs]
+        redirect(old, adapted)
         graph.inputs[position] = new
     graph.sort()
     return graph

@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 
 import rkpatch
+from rkpatch_ops.moves import merge_moves
+from rkpatch_ops.outputs import tie_constant_outputs
 
 # Rules are tried in this order: a mere respelling first, and the schemas' own function bodies as the last resort.
 ORDER = {"defaults": -1, "fallback": 1}
@@ -13,3 +15,8 @@ ORDER = {"defaults": -1, "fallback": 1}
 def rkpatch_rules() -> list[rkpatch.Rule]:
     families = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: ORDER.get(name, 0))
     return rkpatch.rules_in(*(importlib.import_module(f"{__name__}.{family}") for family in families))
+
+
+@rkpatch.hookimpl
+def rkpatch_passes() -> list[rkpatch.Pass]:
+    return [merge_moves, tie_constant_outputs]

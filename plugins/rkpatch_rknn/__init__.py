@@ -8,6 +8,7 @@ from pathlib import Path
 import rkpatch
 from rkpatch_build import find_toolchains
 from rkpatch_rknn.backend import Rknn2
+from rkpatch_rknn.sizes import folded_time, repack_tall_inputs, tall_input
 
 
 @rkpatch.hookimpl
@@ -21,6 +22,16 @@ def rkpatch_targets() -> list[rkpatch.Target]:
 @rkpatch.hookimpl
 def rkpatch_backends() -> list[Rknn2]:
     return [Rknn2()]
+
+
+@rkpatch.hookimpl
+def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
+    return [folded_time, tall_input] if target.toolchain == Rknn2.name else []
+
+
+@rkpatch.hookimpl
+def rkpatch_passes() -> list[rkpatch.Pass]:
+    return [repack_tall_inputs]
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Constant, Graph, Job, Stage, UsageError, Value, graph_pass, spell_shape, suggest
+from rkpatch import Constant, Graph, Job, Stage, UsageError, Value, graph_pass, redirect, spell_shape, suggest
 
 BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 LENGTH_NAME = re.compile(r"seq|len|time|frame|step|token|height|width|^[thw]$", re.IGNORECASE)
@@ -24,10 +24,7 @@ def freeze_inputs(job: Job) -> bool:
         old = _find(name, graph.inputs, "--input-value", "input")
         array = _frozen_value(old, given, job.options.input_shape.get(name))
         frozen = Constant(graph.names.fresh(f"{name}_frozen") if old.is_output else name, array)
-        for reader in old.readers:
-            for side in (reader.inputs, reader.captured):
-                for index in [index for index, value in enumerate(side) if value is old]:
-                    side[index] = frozen
+        redirect(old, frozen)
         graph.inputs.remove(old)
         graph.set_outputs([frozen if value is old else value for value in graph.outputs])
         shown = array.tolist() if array.size <= 8 else f"{array.size} values"

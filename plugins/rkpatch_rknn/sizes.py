@@ -1,0 +1,62 @@
+"""What makes rknn-toolkit2's files far larger than their weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import rkpatch
+from rkpatch import Builder, Finding, Job, Node, Severity, Stage, Value, graph_pass
+
+NOTABLE = 2_000_000  # bytes
+BYTES_PER_ROW = 7000  # of register commands, for each row of the batch of a layer that is repeated for each
+CHANNEL_GROUP = 8
+
+
+def folded_time(node: Node) -> Iterator[Finding]:
+    """The compiler folds the first of three spatial axes into the channels, with a block of weights for each pair."""
+    if node.kind in ("Conv", "ConvTranspose", "AveragePool") and (x := node.inputs[0]).rank == 5:
+        taps = math.prod((node.arg("kernel_shape") or node.inputs[1].shape[2:])[1:])
+        size = 2 * math.prod(x.shape[1:3]) * math.prod(node.output.shape[1:3]) * taps
+        yield _bloat(f"{node.op} over three dimensions has time folded into its channels", size)
+
+
+def tall_input(node: Node) -> Iterator[Finding]:
+    """A 4-D input whose channels fill no whole group gets a layer that repacks it, for each row of its batch."""
+    if not _is_on_cpu(node):
+        for x in filter(_is_tall_input, dict.fromkeys(node.reads)):
+            yield _bloat(f"the input {x.name} is repacked row by row", x.shape[0] * BYTES_PER_ROW)
+
+
+@graph_pass(Stage.FINISH)
+def repack_tall_inputs(job: Job) -> bool:
+    """Let such an input meet a CPU layer first: a Pad by its edge, which a Slice takes off again."""
+    if job.target.toolchain != "rknn2" or not job.target.runs_on_cpu("Pad"):
+        return False
+    inputs = [x for x in job.graph.inputs if _is_tall_input(x) and not all(map(_is_on_cpu, x.readers))]
+    for x in inputs:
+        readers = x.readers
+        op = Builder(job.graph, readers[0])
+        repacked = op.Slice(op.Pad(x, [0, 0, 0, 0, 1, 0, 0, 0], mode="edge"), [0], [x.shape[0]], [0])
+        rkpatch.redirect(x, repacked, readers)
+        job.report.notes.append(
+            f"the input {x.name} is repacked on the CPU, which saves {_megabytes(x.shape[0] * BYTES_PER_ROW)}"
+        )
+    return bool(inputs)
+
+
+def _is_tall_input(x: Value) -> bool:
+    is_input = not x.producer and not x.is_constant and x.rank == 4
+    return is_input and x.shape[1] % CHANNEL_GROUP > 0 and x.shape[0] * BYTES_PER_ROW > NOTABLE
+
+
+def _is_on_cpu(node: Node) -> bool:
+    return node.op == "Pad" and node.arg("mode") == "edge" and any(node.arg("pads")[::4])
+
+
+def _bloat(cause: str, size: int) -> Finding:
+    return Finding(Severity.BLOAT, f"{cause}, which adds about {_megabytes(size)}", bytes=size)
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.3g} MB"
