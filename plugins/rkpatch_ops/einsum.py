@@ -25,14 +25,18 @@ class Term(NamedTuple):
 @rule("Einsum")
 def einsum(op: Builder, node: Node) -> Value:
     """Contract the operands from left to right, each pair as one batched MatMul."""
-    terms, result = _parse(node.arg("equation"), node.inputs)
+    return contract(op, node.arg("equation"), node.inputs)
+
+
+def contract(op: Builder, equation: str, operands: list[Value]) -> Value:
+    terms, result = _parse(equation, operands)
     terms = [_without_repeats(op, term) for term in terms]
     terms = [_without_broadcast_axes(op, term, terms) for term in terms]
     left, *rest = terms
     while rest:
         right, *rest = rest
         needed = result + "".join(term.labels for term in rest)
-        left = _contract(op, _sum(op, left, needed + right.labels), _sum(op, right, needed + left.labels), needed)
+        left = _multiply(op, _sum(op, left, needed + right.labels), _sum(op, right, needed + left.labels), needed)
     return _arrange(op, _sum(op, left, result), result)
 
 
@@ -71,7 +75,7 @@ def _sum(op: Builder, term: Term, needed: str) -> Term:
     return Term(op.ReduceSum(term.value, axes, keepdims=0), kept) if axes else term
 
 
-def _contract(op: Builder, a: Term, b: Term, needed: str) -> Term:
+def _multiply(op: Builder, a: Term, b: Term, needed: str) -> Term:
     shared = [label for label in a.labels if label in b.labels]
     batch, inner = ("".join(label for label in shared if (label in needed) == keep) for keep in (True, False))
     rows, columns = ("".join(label for label in term.labels if label not in shared) for term in (a, b))

@@ -2,29 +2,80 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.layout import reshape, transpose
+from rkpatch_ops.layout import narrow, reshape, transpose
+
+MAX_BASIS = 1 << 25  # elements
+
+
+@rule("DFT")
+def dft_as_matmul(op: Builder, node: Node) -> Value:
+    """A product with the matrix of cosines and sines, which takes real and imaginary parts side by side."""
+    x = node.inputs[0]
+    axis, inverse, onesided = _number(node, "axis", -2) % x.rank, node.arg("inverse"), node.arg("onesided")
+    given, parts = x.shape[axis], x.shape[-1]
+    length = _number(node, "dft_length", 2 * (given - 1) if inverse and onesided else given)
+    require(not (inverse and onesided) or given <= length // 2 + 1, "runtimes disagree about its surplus bins")
+    used = min(given, length)
+    basis = _basis(used, parts, length, inverse, onesided)
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 : -1])
+    rows = transpose(op, reshape(op, narrow(op, x, axis, 0, used), [outer, used, inner, parts]), [0, 2, 1, 3])
+    y = reshape(op, rows, [outer, inner, used * parts] if inner > 1 else [outer, used * parts])
+    y = reshape(op, y @ basis.reshape(used * parts, -1), [outer, inner, *basis.shape[1:]])
+    shape = [*x.shape[:axis], basis.shape[1], *x.shape[axis + 1 : -1], basis.shape[2]]
+    return reshape(op, transpose(op, y, [0, 2, 1, 3]), shape)
 
 
 @rule("STFT")
 def stft_as_convolution(op: Builder, node: Node) -> Value:
-    """A strided convolution whose kernels are the windowed cosines and sines."""
-    signal, hop = node.inputs[0], np.ravel(node.arg("frame_step")).item()
-    window = node.arg("window") or np.ones(np.ravel(node.arg("frame_length", signal.shape[1])).item())
-    require(signal.shape[2:] in ((), (1,)), "the signal is complex")
-    length, batch = len(window), signal.shape[0]
-    bins = length // 2 + 1 if node.arg("onesided") else length
-    basis = np.exp(-2j * np.pi * np.outer(range(bins), range(length)) / length) * window
-    kernels = np.stack([basis.real, basis.imag], 1).reshape(2 * bins, length)
+    """A strided convolution whose kernels are the windowed cosines and sines.
 
-    # One hop becomes the channels of one step, so that neither the stride nor the kernel is long.
-    frames, steps = (signal.shape[1] - length) // hop + 1, -(-length // hop)
-    by_hop = np.pad(kernels, [(0, 0), (0, steps * hop - length)]).reshape(2 * bins, 1, steps, hop)
-    x = reshape(op, signal, signal.shape[:2])
+    A window that is computed is applied between a convolution that only cuts the frames, and the basis.
+    """
+    signal, hop, window = node.inputs[0], _number(node, "frame_step", 1), node.input("window")
+    (batch, samples), parts = signal.shape[:2], math.prod(signal.shape[2:])
+    length = window.size if window else _number(node, "frame_length", samples)
+    require(length == _number(node, "frame_length", length), "its window is not as long as its frames")
+    basis = _basis(length, parts, length, False, node.arg("onesided")).reshape(length * parts, -1)
+    x, frames = reshape(op, signal, [batch, samples * parts]), (samples - length) // hop + 1
+    if window and not window.is_constant:
+        weights = reshape(op, op.Concat(*[reshape(op, window, [length, 1])] * parts, axis=1), [length * parts])
+        spectrum = (_slide(op, x, np.eye(length * parts), hop * parts, frames) * weights) @ basis
+    else:
+        kernels = basis.T * window.values.repeat(parts) if window else basis.T
+        spectrum = _slide(op, x, kernels, hop * parts, frames)
+    return reshape(op, spectrum, [batch, frames, basis.shape[1] // 2, 2])
+
+
+def _slide(op: Builder, x: Value, kernels: np.ndarray, hop: int, frames: int) -> Value:
+    """The product of each frame with each kernel, as [batch, 1, frames, kernels].
+
+    One hop becomes the channels of one step, so that neither the stride nor the kernel is long.
+    """
+    count, length = kernels.shape
+    steps = -(-length // hop)
+    by_hop = np.pad(kernels, [(0, 0), (0, steps * hop - length)]).reshape(count, 1, steps, hop)
     if surplus := x.shape[1] - (frames + steps - 1) * hop:
         x = op.Slice(x, [0], [-surplus], [1]) if surplus > 0 else op.Pad(x, [0, 0, 0, -surplus])
-    x = transpose(op, reshape(op, x, [batch, 1, frames + steps - 1, hop]), [0, 3, 1, 2])
-    spectrum = op.Conv(x, by_hop.transpose(0, 3, 1, 2), kernel_shape=[1, steps])
-    return reshape(op, transpose(op, spectrum, [0, 2, 3, 1]), [batch, frames, bins, 2])
+    x = transpose(op, reshape(op, x, [x.shape[0], 1, frames + steps - 1, hop]), [0, 3, 1, 2])
+    return transpose(op, op.Conv(x, by_hop.transpose(0, 3, 1, 2), kernel_shape=[1, steps]), [0, 2, 3, 1])
+
+
+def _basis(samples: int, parts: int, length: int, inverse: bool, onesided: bool) -> np.ndarray:
+    """The transform of each unit impulse, real and imaginary, as [samples * parts, bins, parts of a bin]."""
+    size = samples * parts * length * (1 if onesided else 2)
+    require(size <= MAX_BASIS, f"its basis would have more than {MAX_BASIS:,} elements")
+    impulses = np.kron(np.eye(samples), np.array([[1], [1j]])[:parts])
+    if inverse and onesided:
+        return np.fft.irfft(impulses, length)[..., None]
+    spectra = (np.fft.ifft if inverse else np.fft.fft)(impulses, length)[:, : length // 2 + 1 if onesided else length]
+    return np.stack([spectra.real, spectra.imag], -1)
+
+
+def _number(node: Node, name: str, default: int) -> int:
+    """A scalar argument, which some exporters write as a list of one."""
+    return int(np.ravel(node.arg(name, default)).item())

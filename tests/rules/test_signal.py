@@ -1,9 +1,10 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import signal
+from single_nodes import call, check_by_reference, normal
 
 
 @given(st.integers(1, 20), st.integers(2, 16), st.integers(0, 30), st.booleans())
@@ -20,6 +21,37 @@ def test_stft(hop, length, surplus, onesided):
     check_rule(signal.stft_as_convolution, make_model(text, hop=hop, window=window), expected=expected)
 
 
-def test_stft_needs_a_constant_window():
-    text = "(float[1,8,1] x, float[4] window) => (float[1,3,3,2] y) { y = STFT(x, hop, window) }"
-    check_declines(signal.stft_as_convolution, make_model(text, hop=2), "not a constant")
+@given(st.integers(1, 2), st.sampled_from(["none", "constant", "computed"]), st.integers(1, 9))
+def test_stft_of_other_signals_and_windows(parts, window, hop):
+    tensors = {"x": normal(2, 20, parts), "hop": hop, "window": None if window == "none" else np.hamming(6), "n": 6}
+    model, inputs = call("STFT", 17, tensors, {"hop", "n", "window" * (window == "constant")}, onesided=0)
+
+    def expected(x, **_):
+        frames = np.lib.stride_tricks.sliding_window_view(x @ np.array([1, 1j])[:parts], 6, 1)[:, ::hop]
+        spectrum = np.fft.fft(frames * (1 if window == "none" else np.hamming(6)))
+        return np.stack([spectrum.real, spectrum.imag], -1)
+
+    check_rule(signal.stft_as_convolution, model, inputs=inputs, expected=expected, opset=11)
+
+
+def test_stft_of_a_signal_with_two_axes():
+    text = "(float[2,20] x) => (float[2,4,5,2] y) { y = STFT(x, hop, window) }"
+    check_rule(signal.stft_as_convolution, make_model(text, hop=4, window=np.hamming(8)))
+
+
+def test_stft_needs_a_constant_hop():
+    text = "(float[1,8,1] x, int64 hop) => (float[1,a,3,2] y) { y = STFT(x, hop, window) }"
+    check_declines(signal.stft_as_convolution, make_model(text, window=(4,)), "not a constant")
+
+
+@given(st.sampled_from([17, 20]), st.sampled_from([1, 2, -2]), st.sampled_from([None, 3, 8]), st.data())
+def test_dft(opset, axis, length, data):
+    parts, inverse, onesided = data.draw(st.sampled_from([(1, 0, 0), (1, 0, 1), (2, 0, 0), (2, 1, 0), (2, 1, 1)]))
+    assume(not (inverse and onesided and length == 3))
+    tensors = {"x": normal(2, 5, 4, parts), "n": length, "axis": axis if opset == 20 else None}
+    attributes = {"axis": axis if opset == 17 else None, "inverse": inverse, "onesided": onesided}
+    check_by_reference(signal.dft_as_matmul, *call("DFT", opset, tensors, {"n", "axis"}, **attributes), 11)
+
+
+def test_a_long_dft_is_declined():
+    check_declines(signal.dft_as_matmul, "(float[1,8192,1] x) => (float[1,8192,2] y) { y = DFT(x) }", "its basis")

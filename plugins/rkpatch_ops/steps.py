@@ -1,0 +1,23 @@
+"""Taking a sequence apart into steps, and putting it together again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rkpatch import Builder, Value, require
+
+MAX_STEPS = 512
+
+
+def check_steps(steps: int) -> None:
+    require(steps > 0, "the sequence is empty")
+    require(steps <= MAX_STEPS, f"it would be unrolled into {steps} steps, and the limit is {MAX_STEPS}")
+
+
+def pieces(op: Builder, x: Value, axis: int, count: int) -> list[Value]:
+    """`count` equal parts of x along one axis."""
+    return [x] if count == 1 else op.Split(x, axis=axis, outputs=count)
+
+
+def join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
