@@ -1,0 +1,58 @@
+"""Regular moves along one axis: padding, and trading positions for channels."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rkpatch import Builder, Value
+from rkpatch_ops.layout import narrow, reshape, transpose
+
+
+def excerpt(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
+    """x[start:stop] along one axis, with zeros where that is before the beginning or past the end."""
+    before, after = max(-start, 0), max(stop - x.shape[axis], 0)
+    if before or after:
+        x = op.Pad(x, [amount * (other == axis) for amount in (before, after) for other in range(x.rank)])
+    return narrow(op, x, axis, start + before, stop + before)
+
+
+def resized(x: Value, axis: int, length: int) -> list[int]:
+    """The shape of x with another length on one axis."""
+    return [*x.shape[:axis], length, *x.shape[axis + 1 :]]
+
+
+def along(array: ArrayLike, axis: int, rank: int) -> np.ndarray:
+    """A vector, shaped to broadcast along one axis."""
+    return np.reshape(array, [-1] + [1] * (rank - axis - 1))
+
+
+def in_blocks(op: Builder, x: Value, axis: int, block: int) -> tuple[Value, int]:
+    """Split a spatial axis into blocks, in four dimensions. Also returns the axis that runs through a block."""
+    blocks, inner = math.prod(x.shape[2 : axis + 1]) // block, math.prod(x.shape[axis + 1 :])
+    if inner == 1:
+        return reshape(op, x, [*x.shape[:2], blocks, block]), 3
+    return reshape(op, x, [math.prod(x.shape[:2]), blocks, block, inner]), 2
+
+
+def phases_to_channels(op: Builder, x: Value, axis: int, period: int) -> Value:
+    """y[c * period + phase, i] = x[c, i * period + phase] along a spatial axis."""
+    blocks, phase = in_blocks(op, x, axis, period)
+    batch, channels, *sizes = resized(x, axis, x.shape[axis] // period)
+    return reshape(op, _swap(op, blocks, phase - 1), [batch, channels * period, *sizes])
+
+
+def channels_to_phases(op: Builder, x: Value, axis: int, period: int) -> Value:
+    """The inverse of `phases_to_channels`."""
+    batch, channels, *sizes = resized(x, axis, x.shape[axis] * period)
+    channels, blocks, inner = channels // period, math.prod(x.shape[2 : axis + 1]), math.prod(x.shape[axis + 1 :])
+    shape, phase = (
+        ([batch, channels, period, blocks], 2) if inner == 1 else ([batch * channels, period, blocks, inner], 1)
+    )
+    return reshape(op, _swap(op, reshape(op, x, shape), phase), [batch, channels, *sizes])
+
+
+def _swap(op: Builder, x: Value, axis: int) -> Value:
+    return transpose(op, x, [*range(axis), axis + 1, axis, *range(axis + 2, x.rank)])
