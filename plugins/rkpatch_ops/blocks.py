@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.lattice import excerpt, resized
+from rkpatch_ops.lattice import LONG_AXIS, excerpt, resized, sift
 from rkpatch_ops.layout import narrow, reshape, transpose
 
 MAX_DEPTH = 512  # channels up to which a one-hot kernel, which has their square in weights, is small
+ROW = 15  # so that the kernel that trims one is short
 
 
 @rule("SpaceToDepth", "DepthToSpace")
@@ -18,7 +19,7 @@ def blocks_by_convolution(op: Builder, node: Node) -> Value:
     """A Conv or a ConvTranspose whose stride is the block, and whose one-hot kernel moves each element."""
     (x,), block = node.inputs, node.arg("blocksize")
     depth = max(x.shape[1], node.output.shape[1])
-    require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"there is no convolution of {x.dtype}")
+    _require_convolvable(x)
     require(depth <= MAX_DEPTH, f"it has more than {MAX_DEPTH} channels")
     if node.arg("mode") == "CRD":
         kernel = np.eye(depth).reshape(depth, -1, block, block)
@@ -48,15 +49,13 @@ def step_as_stride(op: Builder, node: Node) -> Value | None:
     steps = [part.step for part in kept]
     if x.rank != 4 or steps[:2] != [1, 1] or min(steps) < 1 or max(steps) == 1:
         return None
-    require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"there is no convolution of {x.dtype}")
+    _require_convolvable(x)
     # A start within the first stride is a longer kernel, and the end need not be cut if no further window fits.
     lead = [part.start % part.step for part in kept]
     for axis, part in enumerate(kept):
         stop = x.shape[axis] if part[-1] + part.step >= x.shape[axis] else part[-1] + 1
         x = narrow(op, x, axis, part.start - lead[axis], stop)
-    kernel = np.zeros([x.shape[1], 1, lead[2] + 1, lead[3] + 1])
-    kernel[..., -1, -1] = 1
-    return op.Conv(x, kernel, group=x.shape[1], kernel_shape=kernel.shape[2:], strides=steps[2:])
+    return sift(op, x, lead[2:], [offset + 1 for offset in lead[2:]], steps[2:])
 
 
 @rule("Slice")
@@ -76,6 +75,32 @@ def step_as_axis(op: Builder, node: Node) -> Value | None:
         element = narrow(op, blocks, 2, part.start - start, part.start - start + 1)
         y = reshape(op, element, resized(y, axis, len(part)))
     return y
+
+
+@rule("Slice")
+def long_slice_by_rows(op: Builder, node: Node) -> Value | None:
+    """Fold a very long last axis into short rows, keep whole rows, and let a one-hot Conv trim the last one."""
+    x, (*others, kept) = node.inputs[0], _kept(node)
+    if x.shape[-1] <= LONG_AXIS or kept.step != 1 or len(kept) == x.shape[-1]:
+        return None
+    _require_convolvable(x)
+    require(all(part.step == 1 for part in others), "another axis has a step")
+    for axis, part in enumerate(others):
+        x = narrow(op, x, axis, part.start, part.stop)
+    # With the channels in the batch, a compiler does not see through the reshapes and restore the long slice.
+    lines, lead = [math.prod(x.shape[:-1]), 1], -kept.start % ROW
+    rows, first, count = math.ceil((lead + x.shape[-1]) / ROW), (lead + kept.start) // ROW, math.ceil(len(kept) / ROW)
+    line = excerpt(op, reshape(op, x, [*lines, 1, x.shape[-1]]), 3, -lead, rows * ROW - lead)
+    y = reshape(
+        op, narrow(op, reshape(op, line, [*lines, rows, ROW]), 2, first, first + count), [*lines, 1, count * ROW]
+    )
+    if surplus := -len(kept) % ROW:
+        y = sift(op, y, [0, 0], [1, surplus + 1], [1, 1])
+    return reshape(op, y, node.output.shape)
+
+
+def _require_convolvable(x: Value) -> None:
+    require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"there is no convolution of {x.dtype}")
 
 
 def _kept(node: Node) -> list[range]:

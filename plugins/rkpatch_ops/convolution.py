@@ -16,7 +16,27 @@ from rkpatch_ops.windows import Span, attributes, require_planar, spans, transpo
 SHORT_STRIDE = 2  # what every NPU takes
 SHORT_REACH = 15
 MAX_PIECES = 128
-MAX_SPREAD = 36
+MAX_SPREAD = 36  # zeros that one element may become
+MAX_WEIGHTS = 1 << 18
+
+
+@rule("Conv")
+def long_kernel_by_phases(op: Builder, node: Node) -> Value | None:
+    """Shifted copies of a long kernel make several outputs in one long stride, which then becomes channels."""
+    require_planar(node)
+    (x, w, *_), window = node.inputs, spans(node)
+    axis, span = max(enumerate(window, 2), key=lambda item: item[1].kernel / item[1].stride)
+    if span.kernel <= SHORT_REACH * span.stride or span.dilation > 1:
+        return None
+    copies = math.ceil(span.kernel / ((SHORT_REACH - 1) * span.stride))
+    require(w.size * copies <= MAX_WEIGHTS, f"the copies would have more than {MAX_WEIGHTS:,} weights")
+    reach, period = span.kernel + (copies - 1) * span.stride, copies * span.stride
+    shifted = [excerpt(op, w, axis, -shift, reach - shift) for shift in range(0, period, span.stride)]
+    w = reshape(op, op.Concat(*shifted, axis=1), [w.shape[0] * copies, *shifted[0].shape[1:]])
+    wide = span._replace(kernel=reach, stride=period, after=span.after + (copies - 1) * span.stride)
+    x, w, window[axis - 2] = _by_phase(op, x, w, axis, wide)
+    y = channels_to_phases(op, op.Conv(x, w, group=node.arg("group"), **attributes(window)), axis, copies)
+    return _with_bias(op, node, narrow(op, y, axis, 0, span.count))
 
 
 @rule("Conv")
@@ -28,12 +48,19 @@ def stride_as_channels(op: Builder, node: Node) -> Value | None:
         return None
     for axis, span in enumerate(window, 2):
         if span.stride > SHORT_STRIDE:
-            w = _kernel_by_phase(op, w, axis, span)
-            steps = span.count + w.shape[axis] - 1
-            x = excerpt(op, x, axis, -span.before, steps * span.stride - span.before)
-            x = phases_to_channels(op, x, axis, span.stride)
-            window[axis - 2] = Span(steps, w.shape[axis])
+            x, w, window[axis - 2] = _by_phase(op, x, w, axis, span)
     return op.like(node, x, w, **attributes(window))
+
+
+def _by_phase(op: Builder, x: Value, w: Value, axis: int, span: Span) -> tuple[Value, Value, Span]:
+    """The input, the kernel and the window that do at a stride of 1 what these do along one axis."""
+    w = _kernel_by_phase(op, w, axis, span)
+    steps = span.count + w.shape[axis] - 1
+    strides = max(steps, math.ceil((span.before + span.size) / span.stride))  # cut later, when the axis is short
+    x = phases_to_channels(
+        op, excerpt(op, x, axis, -span.before, strides * span.stride - span.before), axis, span.stride
+    )
+    return narrow(op, x, axis, 0, steps), w, Span(steps, w.shape[axis])
 
 
 @rule("Conv")

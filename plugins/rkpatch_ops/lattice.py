@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rkpatch import Builder, Value
 from rkpatch_ops.layout import narrow, reshape, transpose
+
+LONG_AXIS = 8192  # what the size registers of most NPUs hold
+
+
+def sift(op: Builder, x: Value, tap: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Value:
+    """One tap of each window, by a depthwise Conv."""
+    one_hot = np.zeros([x.shape[1], 1, *kernel])
+    one_hot[:, 0, *tap] = 1
+    return op.Conv(x, one_hot, group=x.shape[1], kernel_shape=kernel, strides=strides)
 
 
 def excerpt(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.lattice import along, in_blocks, resized
+from rkpatch_ops.lattice import LONG_AXIS, along, in_blocks, resized, sift
 from rkpatch_ops.layout import reshape
 from rkpatch_ops.picking import pick
 from rkpatch_ops.windows import Span, attributes, padded_spans, require_planar, spans
@@ -58,11 +58,28 @@ def _first_stage(span: Span) -> tuple[Span, Span]:
         stage = Span(span.size, SHORT, SHORT, after=-span.size % SHORT)
         return stage, Span(stage.count, stage.count)
     stage = Span(span.size, SHORT, before=min(span.before, SHORT - 1), after=min(span.after, SHORT - 1))
-    return stage, Span(stage.count, span.kernel - SHORT + 1, span.stride, 1, *_pads_left(span, stage))
+    before, after = span.before - stage.before, span.after - stage.after
+    return stage, Span(stage.count, span.kernel - SHORT + 1, span.stride, 1, before, after)
 
 
-def _pads_left(span: Span, stage: Span) -> tuple[int, int]:
-    return span.before - stage.before, span.after - stage.after
+@rule("MaxPool")
+def max_pool_by_convolutions(op: Builder, node: Node) -> Value | None:
+    """Axis by axis, the elementwise maximum of a one-hot Conv for each tap. It needs no Slice and no Gather."""
+    require_planar(node)
+    y, window = node.inputs[0], spans(node)
+    if len(node.writes) > 1 or y.dtype.kind != "f" or y.dtype.itemsize > 4:
+        return None
+    require(not any(span.before or span.after for span in window), "a Conv pads with zeros")
+    require(max(span.reach for span in window) <= 2 * SHORT + 1, "the kernel is long")
+    for span, axis in zip(window, np.eye(len(window), dtype=int)):
+        kernel, strides = (np.where(axis, size, 1).tolist() for size in (span.reach, span.stride))
+        taps = (axis * tap for tap in range(0, span.reach, span.dilation))
+        y = (
+            y
+            if span.is_idle
+            else functools.reduce(op.Max, [sift(op, y, tap.tolist(), kernel, strides) for tap in taps])
+        )
+    return y
 
 
 @rule("MaxPool")
@@ -158,6 +175,18 @@ def lp_pool_as_mean(op: Builder, node: Node) -> Value:
     share = size / peak
     root = op.Sqrt(mean(share * share)) if p == 2 else op.Pow(mean(op.Pow(share, float(p))), 1 / p)
     return root * peak * taps ** (1 / p)
+
+
+@rule("GlobalMaxPool", "GlobalAveragePool")
+def global_pool_of_square(op: Builder, node: Node) -> Value | None:
+    """The same pool, with a very long axis folded into a picture that is nearly square."""
+    (x,) = node.inputs
+    if max(x.shape[2:]) <= LONG_AXIS:
+        return None
+    area = math.prod(x.shape[2:])
+    height = max(side for side in range(1, math.isqrt(area) + 1) if area % side == 0)
+    require(area // height <= LONG_AXIS, f"{area} has no factors that are short enough")
+    return reshape(op, op.like(node, reshape(op, x, [*x.shape[:2], height, area // height])), node.output.shape)
 
 
 @rule("GlobalMaxPool", "GlobalAveragePool")

@@ -28,6 +28,13 @@ def test_strides_as_channels(window, data):
     assert max(next(a.ints for node in result.graph.node for a in node.attribute if a.name == "strides")) <= 2
 
 
+@given(window_attributes(kernel=70, dilation=1), st.data())
+def test_long_kernels(window, data):
+    assume(any(k > 15 * s for k, s in zip(window[1]["kernel_shape"], window[1]["strides"])))
+    assume(np.prod(window[1]["kernel_shape"]) < 1500)
+    check_rule(convolution.long_kernel_by_phases, conv(data, *window))
+
+
 @given(window_attributes(kernel=20, dilation=6), st.data())
 def test_kernels_in_pieces(window, data):
     assume(any((k - 1) * d >= 15 for k, d in zip(window[1]["kernel_shape"], window[1]["dilations"])))

@@ -63,6 +63,11 @@ def test_steps(rule, data):
     assert rule is blocks.step_as_axis or "Conv" in ops_of(result)
 
 
+@pytest.mark.parametrize(("outer", "start", "stop"), [([], 0, 30), ([2], 7, 8999), ([2, 3, 2], 8990, 9000)])
+def test_long_slices(outer, start, stop):
+    check_rule(blocks.long_slice_by_rows, single("Slice", [*outer, 9000], *map(np.array, ([start], [stop], [-1]))))
+
+
 def test_declines():
     check_declines(padding.crop_before_pad, single("Pad", [4], np.array([-4, 2])), "whole axis")
     check_declines(padding.pad_as_picture, single("Pad", [2, 3, 4], np.array([1, 0, 0, 0, 0, 0])))

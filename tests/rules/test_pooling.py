@@ -19,6 +19,11 @@ def test_max_by_taps(window, ceil_mode):
     check_rule(pooling.max_pool_by_taps, pool("MaxPool", window, ceil_mode=ceil_mode))
 
 
+@given(window_attributes())
+def test_max_by_convolutions(window):
+    check_rule(pooling.max_pool_by_convolutions, pool("MaxPool", window, pads=None))
+
+
 @given(window_attributes(kernel=24, dilation=1), FLAGS)
 def test_max_in_stages(window, ceil_mode):
     assume(max(window[1]["kernel_shape"]) > 7)
@@ -70,6 +75,7 @@ def test_global_pools():
     check_rule(pooling.lp_pool_as_mean, single("GlobalLpPool", [1, 1, 2]), inputs={"x0": [[[0, 0]]]})
     for op in ("GlobalMaxPool", "GlobalAveragePool"):
         check_rule(pooling.global_pool_as_window, single(op, [2, 3, 4, 5]))
+        check_rule(pooling.global_pool_of_square, single(op, [1, 2, 9000]))
 
 
 @given(window_attributes(dilation=1, ranks=(1, 2, 3)), st.sampled_from(["MaxPool", "AveragePool"]))
@@ -82,6 +88,7 @@ def test_declines():
     for rule in (pooling.pool_by_blocks, pooling.max_pool_in_stages, pooling.max_pool_indices, windows.explicit_pads):
         check_declines(rule, plain)
     check_declines(pooling.max_pool_by_taps, single("MaxPool", [1, 1, 99], kernel_shape=[70]), "64 taps")
+    check_declines(pooling.global_pool_of_square, single("GlobalMaxPool", [1, 1, 8209]), "no factors")
     padded = single("AveragePool", [1, 1, 30], kernel_shape=[9], strides=[9], pads=[1, 1])
     check_declines(pooling.pool_by_blocks, padded, "over pads")
     hanging = single("AveragePool", [1, 1, 4], kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1)

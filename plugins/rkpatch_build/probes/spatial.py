@@ -8,10 +8,12 @@ from typing import Any
 from rkpatch_build.probes.model import Example, Probe, example, form, operator
 
 PICTURE, LARGER, LINE = (1, 16, 8, 8), (1, 16, 32, 32), (1, 16, 32)
+SIGNAL = (1, 4, 9000)
 
 PLANAR = "x.rank <= 4 and "
 # A compiler may halve a stride until it fits, so what counts is its odd factor. 4096 stands for any power of 2.
 ODD_STRIDE = "any(n > 1 and all(odd * 4096 % s for odd in (3, 5, 7)) for s, n in zip(strides, y.shape[2:]))"
+IS_LONG = "max(x.shape[2:]) > 8192", "along an axis above 8192"
 IS_SAME = "auto_pad in ('SAME_UPPER', 'SAME_LOWER')"
 # The last window of `ceil_mode` ends past the pads.
 OVERHANGS = """ceil_mode and any((size + before + after - k) % s for size, k, s, before, after in zip(x.shape[2:],
@@ -53,6 +55,8 @@ def _convolutions() -> Iterator[Probe]:
     yield conv(f"max({kernel}) > 31", "with a kernel above 31", "", (1, 8, 4, 100), (8, 8, 1, 65))
     yield conv("max(pads) > 15", "with a pad above 15", "pads=[16,16,16,16]", PICTURE, small)
     yield conv("max(dilations) > 32", "with a dilation above 32", "dilations=[36,36]", (1, 16, 80, 80), small)
+    long = f"max({kernel}) > 16 and x.shape[-1] > 8192"
+    yield conv(long, "with a kernel above 16 along an axis above 8192", "", SIGNAL, (4, 4, 20))
     pointwise = f"max({kernel}) == 1 and max(pads) > 0"
     yield conv(pointwise, "with a padded 1x1 kernel", "pads=[1,1,1,1]", (1, 384, 8, 256), (16, 384, 1, 1))
 
@@ -87,7 +91,9 @@ def _pools() -> Iterator[Probe]:
         yield pool(op, "max(dilations) > 1", "with dilations", "[3,3], dilations=[2,2]", "[9,9], dilations=[2,2]")
         yield pool(op, "max(kernel_shape) > 7", "with a kernel above 7", "[13,13]")
         yield pool(op, ODD_STRIDE, "with a stride that has an odd factor above 7", "[11,11], strides=[11,11]")
+        yield pool(op, *IS_LONG, "[2], strides=[2]", x=SIGNAL)
         yield _form(f"Global{op}", "x.rank == 3", "over one axis", _call(f"Global{op}", LINE))
+        yield _form(f"Global{op}", *IS_LONG, _call(f"Global{op}", SIGNAL))
 
     op, hanging = "MaxPool", "[3,3], strides=[2,2], ceil_mode=1"
     yield pool(op, OVERHANGS, "with ceil_mode", hanging)
@@ -121,6 +127,8 @@ def _resizes() -> Iterator[Probe]:
     yield resize("x.rank == 3", "of three axes", linear, 1, 16, 64, x=LINE)
     yield resize("x.rank > 4", "of more than four axes", "", 1, 4, 8, 8, 8, x=(1, 4, 4, 4, 4))
     yield resize("x.shape[:2] != y.shape[:2]", "of the batch or the channels", "", 1, 32, 16, 8)
+    long = f"mode == 'linear' and any(8190 < a != b for a, b in {SIZES})"
+    yield resize(long, "in linear mode along an axis above 8190", linear, 1, 4, 18000, x=SIGNAL)
     yield resize("len(axes) > 0", "with axes", "axes=[2,3]", 16, 16)
     yield resize(f"any(b > 8 * a for a, b in {SIZES})", "by more than 8", linear, 1, 16, 128, 128)
     yield resize(f"any(b < a for a, b in {SIZES})", "that shrinks", linear, 1, 16, 4, 4)
@@ -167,9 +175,11 @@ def _pads() -> Iterator[Probe]:
     channels = "x.rank == 4 and x.shape[1] != y.shape[1]"
     yield pad(channels, "of the channels", "constant", [0, 1, 0, 0, 0, 2, 0, 0])
     yield pad(f"{channels} and {several}", "of the channels and another axis", "constant", [0, 1, 1, 1] * 2)
-    long = "mode != 'constant' and y.shape[-1] > 8192 and x.rank"
-    yield pad(f"{long} < 4", "that mirrors a long signal", "reflect", [0, 0, 8] * 2, (1, 1, 9000))
-    yield pad(f"{long} == 4", "that mirrors a row above 8192", "reflect", [0, 0, 0, 8] * 2, (1, 1, 1, 9000))
+    is_mono = "x.shape[:-1] == [1, 1]"
+    mirrors = f"mode != 'constant' and any(a != b > 8192 for a, b in {SIZES}) and not {is_mono}"
+    yield pad(mirrors, "that mirrors an axis above 8192", "reflect", [0, 0, 8] * 2, SIGNAL)
+    mono = f"mode != 'constant' and {is_mono} and y.size > 1024"
+    yield pad(mono, "that mirrors one long signal", "reflect", [0, 0, 8] * 2, (1, 1, 9000))
     yield operator("CenterCropPad", _call("CenterCropPad", PICTURE, to=[1, 16, 6, 10]))
 
 
@@ -182,6 +192,10 @@ def _blocks() -> Iterator[Probe]:
         "blocksize not in (1, 2, 4, 8)",
         "with a block that is not 2, 4 or 8",
         _call(op, (1, 27, 8, 8), "blocksize=3"),
+    )
+    cut = _call("Slice", SIGNAL, starts=[3], ends=[200], axes=[2])
+    yield _form(
+        "Slice", "x.dtype == 'float32' and 8192 < x.shape[-1] != y.shape[-1]", "along a last axis above 8192", cut
     )
     yield operator("Col2Im", _call("Col2Im", (1, 16, 9), image=[4, 4], block=[2, 2]))
 
