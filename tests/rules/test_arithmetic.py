@@ -1,7 +1,93 @@
-from rkpatch.testing import check_declines, check_rule
-from rkpatch_ops import arithmetic
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from formulas import SHAPES, declines, holds, noise
+from rkpatch_ops import arithmetic as rules
+from rkpatch_ops import pointwise, rounding
+
+TENSORS = {
+    "x": noise(2, 3), "z": noise(3, seed=1), "p": noise(2, 3, low=0.1), "i": np.arange(-3, 3).reshape(2, 3),
+    "j": np.array([2, -2, 3]), "K": noise(3, seed=2), "ONE": 1.0, "HALF": 0.5, "LOW": -np.inf, "N": 3,
+}  # fmt: skip
 
 
-def test_min():
-    check_rule(arithmetic.min_as_max, "(float[2,3] a, float[3] b, float c) => (float[2,3] y) { y = Min(a, b, c) }")
-    check_declines(arithmetic.min_as_max, "(uint32[3] a, uint32[3] b) => (uint32[3] y) { y = Min(a, b) }", "unsigned")
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        (rules.sum_as_additions, "Sum(x, z, K)"),
+        (rules.sum_as_additions, "Mean(x, p, x)"),
+        (rules.subtraction_as_addition, "Sub(K, x)"),
+        (rules.neg, "Neg(i)"),
+        (rules.absolute, "Abs(x)"),
+        (rules.absolute, "Abs(i)"),
+        (rules.sign, "Sign(x)"),
+        (rules.sign, "Sign(i)"),
+        (rules.extremum_in_pairs, "Min(x)"),
+        (rules.extremum_in_pairs, "Max(x, z, K)"),
+        (rules.extremum_as_clip, "Max(HALF, x)"),
+        (rules.extremum_as_clip, "Min(x, HALF)"),
+        (rules.extremum_as_clip, "Max(x, LOW)"),
+        (rules.min_as_max, "Min(x, z, K)"),
+        (rules.max_with_constant, "Max(K, x)"),
+        (rules.extremum_as_choice, "Min(i, j)"),
+        (rules.product_as_quotient, "r = Reciprocal(p) y = Mul(r, z)"),
+        (rules.reciprocal_root, "r = Sqrt(p) y = Div(ONE, r)"),
+        (rules.reciprocal, "Reciprocal(x)"),
+        (rules.division_by_constant, "Div(x, K)"),
+        (rules.division_of_constant, "Div(HALF, x)"),
+        (rules.division_of_constant, "Div(K, x)"),
+        (rules.power_of_one_type, "Pow(x, j)"),
+        (rules.power_of_one_type, "Pow(i, N)"),
+        (rules.sqrt, "Sqrt(p)"),
+        (rounding.ceil, "Ceil(x)"),
+        (rounding.floored_modulo, "Mod(i, j)"),
+        (rounding.truncated_modulo, "Mod<fmod=1>(i, j)"),
+        (rounding.truncated_modulo, "Mod<fmod=1>(x, z)"),
+    ],
+)
+def test_values(rule, body):
+    holds(rule, body, to=11, **TENSORS)
+
+
+def test_floored_modulo_of_floats():
+    x, z = np.float32([-4.3, 7.2, 6, 4.3, -7.2, 0]), np.float32([2.1, -3.4, -3, -2.1, 3.4, -5])
+    holds(rounding.floored_modulo, "Mod(x, z)", np.mod(x, z), opset=28, to=11, x=x, z=z)
+
+
+def test_halves_round_to_even():
+    x = np.float32([*np.arange(-4, 4, 0.25), 0.49999997, -1e-9, 2**23 + 1])
+    holds(rounding.round_half_to_even, "Round(x)", x=x)
+
+
+def test_broadcast_by_expanding():
+    assert holds(pointwise.broadcast_by_expanding, "Div(z, x)", **TENSORS) == ["Expand", "Div"]
+
+
+def test_narrow_integers_wrap():
+    holds(pointwise.in_wider_integers, "Add(x, x)", to=11, x=np.uint8([1, 100, 200]))
+
+
+@given(st.integers(-40, 40).filter(bool))
+def test_powers(eighths):
+    x = noise(7, low=0.5) * (1 if eighths % 8 else np.float32([1, -1, 1, -1, 1, -1, 1]))
+    holds(rules.power_as_products, "Pow(x, K)", x=x, K=eighths / 8)
+
+
+@given(SHAPES.filter(lambda shape: len(shape) != 4), st.data())
+def test_four_dimensions(shape, data):
+    split = data.draw(st.integers(0, len(shape)))
+    other = data.draw(st.sampled_from([shape[split:], shape[:split] + (1,) * (len(shape) - split)]))
+    holds(pointwise.pointwise_in_four_dimensions, "Div(x, z)", x=noise(*shape), z=noise(*other, low=1))
+
+
+def test_declines():
+    declines(rules.min_as_max, "Min(x, x)", "unsigned", x=np.uint32([1]))
+    declines(rules.division_by_constant, "Div(x, K)", "float16", x=noise(3), K=1e6)
+    declines(rules.division_by_constant, "Div(i, N)", **TENSORS)
+    declines(rules.power_as_products, "Pow(x, K)", "multiple of 1/8", x=noise(3), K=2.2)
+    declines(rules.extremum_as_clip, "Max(x, K)", x=noise(1), K=np.ones(3))
+    declines(rules.max_with_constant, "Max(x, K)", "too large", x=noise(2), K=[0, -1e9])
+    x, z = noise(2, 2, 2, 2, 2), noise(2, 1, 2, 1, 2)
+    declines(pointwise.pointwise_in_four_dimensions, "Add(x, z)", "too many axes", x=x, z=z)

@@ -14,8 +14,25 @@ UNARY = """Abs Acos Asin Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor HardSig
 BINARY = "Add Sub Mul Max Min Mean Sum Equal Greater GreaterOrEqual Less LessOrEqual"
 REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
+TOKENS, VOLUME, LONGS = "float[1,20,16]", "float[1,4,3,8,8]", "int64[1,16,8,8]"
+INTEGERS = "'int' in y.dtype"
+
+GATE = "Add(Erf(Div(x, 1.41421)), 1)"
+GELUS = (
+    *(f"Mul({a}, {b})" for a, b in ((f"Mul(x, {GATE})", 0.5), (0.5, f"Mul(x, {GATE})"))),
+    *(text for half in (f"Mul({GATE}, 0.5)", f"Mul(0.5, {GATE})") for text in (f"Mul(x, {half})", f"Mul({half}, x)")),
+)
+INVERSE_RMS = "Div(1, Sqrt(Add(ReduceMean(Pow(x, 2), ...), _)))"
+IN_RMS_NORM = f"inside('Mul(x, {INVERSE_RMS})', 'Mul({INVERSE_RMS}, x)')"
+SPREAD = "p = Pow(d, two) v = ReduceMean(p, a) w = Add(v, e) s = Sqrt(w)"
+
 
 def probes() -> Iterator[Probe]:
+    for family in (_plain, _activations, _arithmetic, _extrema, _types, _reductions, _normalisations):
+        yield from family()
+
+
+def _plain() -> Iterator[Probe]:
     yield from (operator(op, example(f"{op}(x)")) for op in UNARY.split())
     yield from (operator(op, example(f"{op}(x)", low=0.1)) for op in ("Log", "Reciprocal", "Sqrt"))
     yield from (operator(op, example(f"{op}(x, z)", z=MAP)) for op in BINARY.split())
@@ -39,10 +56,185 @@ def probes() -> Iterator[Probe]:
     yield operator("BatchNormalization", example("BatchNormalization(x, s, s, s, v)", s=(16,), v=np.ones(16)))
     yield operator("InstanceNormalization", example("InstanceNormalization(x, s, s)", s=(16,)))
     yield operator("LayerNormalization", example("LayerNormalization<axis=-1, epsilon=0.001>(x, s, s)", s=(8,)))
+    yield operator("GroupNormalization", example("GroupNormalization<num_groups=4>(x, s, s)", opset=18, s=(4,)))
+    yield operator("LRN", example("LRN<size=3>(x)"))
+
+
+def _activations() -> Iterator[Probe]:
+    gelu = example("d = Div(x, r) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, h)", r=2**0.5, one=1.0, h=0.5)
+    yield form("Erf", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, hopeful=True)
+    yield form(
+        "Exp",
+        "inside('Div(e := Exp(_), ReduceSum(e, ...))') and len(y.readers) == 2 and any(z.rank == y.rank"
+        " and sum(a != b for a, b in zip(y.shape, z.shape)) == 1 for z in y.results)",
+        "in a softmax that is written out",
+        example("e = Exp(x) s = ReduceSum(e, a) y = Div(e, s)", a=[1]),
+        hopeful=True,
+    )
+    yield form("PRelu", "not inputs[1].constant", "with a computed slope", example("PRelu(x, s)", s="float[16,1,1]"))
+    yield form(
+        "Clip",
+        "any(bound and not bound.constant for bound in inputs[1:])",
+        "with a computed bound",
+        example("m = ReduceMean<keepdims=0>(z) y = Clip(x, m, k)", z="float[1,4]", k=2.0),
+    )
+
+
+def _arithmetic() -> Iterator[Probe]:
+    yield form(
+        "Div",
+        f"x.constant and not {IN_RMS_NORM}",
+        "of a constant",
+        example("Div(k, x)", low=0.3, k=2.0),
+    )
+    yield form(
+        "Div",
+        "(y.rank == 1 or y.shape[2:] == [1, 1] or (y.rank == 2 and x.producer))"
+        " and not inputs[1].constant"
+        " and not (x.size > inputs[1].size and inputs[1].producer in ('Sqrt', 'ReduceSum', 'ReduceL2', 'Clip'))"
+        " and not inside('Div(_, Expand(Clip(...), _))')",
+        "with one element to a channel",
+        example("Div(x, z)", low=0.3, x="float[1,16,1,1]", z="float[1,16,1,1]"),
+    )
+    yield form(
+        "Sub",
+        "x.constant and y.rank == 4 and x.size < y.size and prod(x.shape[-2:]) > 1",
+        "from a constant that is broadcast over the channels",
+        example("Sub(k, x)", k=(8, 8)),
+    )
+    for op in ("Add", "Sub", "Mul", "Div"):
+        yield form(
+            op,
+            "x.rank == inputs[1].rank > 4 and sum((a == b) != (c == d)"
+            " for a, b, c, d in zip(x.shape, inputs[1].shape, x.shape[1:], inputs[1].shape[1:])) > 3",
+            "with a broadcast that does not fit four dimensions",
+            example(f"{op}(x, z)", low=0.3, x="float[2,3,4,5,6]", z="float[2,1,4,1,6]"),
+        )
+    yield form(
+        "Pow",
+        "inputs[1].rank < 2 and inputs[1].size == 1 and all(Y not in (k, [k]) for k in (1, 2, 3, 0.5, -0.5))",
+        "with an exponent other than 1, 2, 3, 0.5 or -0.5",
+        example("Pow(x, k)", low=0.3, k=1.5),
+    )
+    yield form(
+        "Pow",
+        "not inputs[1].constant or inputs[1].size > 1",
+        "with a tensor of exponents",
+        example("Pow(x, z)", low=0.3, z=MAP),
+    )
+    yield form(
+        "Sqrt",
+        "x.rank > 4 and not inside('Div(_, Sqrt(Add(ReduceMean(...), _)))')",
+        "with more than four dimensions",
+        example("Sqrt(x)", low=0.1, x=VOLUME),
+    )
+    yield form("Sum", "len(inputs) == 1", "of one input", example("s = Sum(x) y = Relu(s)"))
+
+
+def _extrema() -> Iterator[Probe]:
+    yield form("Max", "len(inputs) == 1", "of one input", example("Max(x)"))
+    yield form("Max", "len(inputs) > 2", "of more than two inputs", example("Max(x, z, w)", z=MAP, w=MAP))
+    yield form(
+        "Max",
+        "any(other.constant and other.size < y.size for other in inputs)",
+        "with a constant that is broadcast",
+        example("Max(x, k)", k=0.1),
+    )
+    yield form(
+        "Max",
+        "any(other.rank < 4 and not other.constant for other in inputs)",
+        "with fewer than four dimensions",
+        example("Max(x, z)", x=TOKENS, z=TOKENS),
+    )
+
+
+def _types() -> Iterator[Probe]:
+    for op in ("Add", "Sub"):
+        yield form(op, "y.dtype == 'int64'", "of int64", example(f"{op}(x, k)", x=LONGS, k=3))
+    for op in ("Mul", "Div", "Max", "Clip"):
+        yield form(op, INTEGERS, "of integers", example(f"{op}(x, k)", x=LONGS, k=3))
+    yield form("Abs", INTEGERS, "of integers", example("Abs(x)", x=LONGS))
+    yield form("Where", INTEGERS, "of integers", example("Where(c, x, k)", c="bool[1,16,8,8]", x=LONGS, k=3))
+    yield form("ReduceSum", INTEGERS, "of integers", example("ReduceSum(x, a)", x=LONGS, a=[3]))
+    yield form("Cast", "x.dtype == 'int64' != y.dtype", "from int64", example("Cast<to=1>(x)", x=LONGS))
+    yield form(
+        "Cast",
+        "'float' in x.dtype and y.dtype in ('bool', 'int32', 'int64')",
+        "from floats to flags or integers",
+        example("r = Relu(x) y = Cast<to=9>(r)"),
+    )
+
+
+def _reductions() -> Iterator[Probe]:
+    for op in ("ReduceSum", "ReduceMean", "ReduceL2"):
+        everything = example(f"{op}(x, a)", low=0.1, x="float[3,2,2]", a=np.zeros(0, np.int64))
+        yield form(op, "inputs[1].size == 0", "with an empty list of axes", everything)
+    yield form(
+        "Hardmax",
+        "x.shape[-1] % 8",
+        "with a width not divisible by 8",
+        example("Hardmax(x)", x="float[1,16,8,5]"),
+    )
+    yield form(
+        "Softmax",
+        "x.shape[axis] > 16384",
+        "along more than 16384 elements",
+        example("Softmax(x)", x="float[1,16400]"),
+    )
+    for op in ("ArgMax", "ArgMin"):
+        yield form(op, "select_last_index", "of the last index", example(f"{op}<axis=1, select_last_index=1>(x)"))
+    yield form(
+        "ReduceMean",
+        "any(axis % x.rank == 0 for axis in axes) and len(axes) < x.rank and (len(axes) > 1 or x.rank != 4)"
+        " and y.readers == ['Add'] and inside('Div(_, Sqrt(Add(ReduceMean(...), _)))')",
+        "in a normalisation over the batch",
+        example(
+            f"m = ReduceMean(x, a) d = Sub(x, m) {SPREAD} y = Div(d, s)",
+            x="float[3,4,5,2]",
+            a=[0, 2, 3],
+            two=2.0,
+            e=1e-3,
+        ),
+    )
+
+
+def _normalisations() -> Iterator[Probe]:
+    def layer_norm(axis: int, outputs: str = "y") -> str:
+        return f"{outputs} = LayerNormalization<axis={axis}, epsilon=0.001>(x, s, s)"
+
+    computed = "any(other and not other.constant for other in inputs[1:])", "with computed weights"
+    yield form("LayerNormalization", *computed, example(layer_norm(-1), s="float[8]"))
+    yield form("InstanceNormalization", *computed, example("InstanceNormalization(x, s, s)", s="float[16]"))
+    yield form(
+        "BatchNormalization", *computed, example("BatchNormalization(x, s, s, s, v)", s="float[16]", v=np.ones(16))
+    )
     yield form(
         "LayerNormalization",
         "'axis' not in written or 'epsilon' not in written",
         "with axis or epsilon left unwritten",
         example("m = ReduceMean<keepdims=0>(x, a) y = LayerNormalization(m, s, s)", a=[-2, -1], s=(16,)),
     )
-    yield operator("LRN", example("LRN<size=3>(x)"))
+    yield form(
+        "LayerNormalization",
+        "x.rank - axis % x.rank > 2",
+        "over more than two axes",
+        example(layer_norm(1), s=(16, 8, 8)),
+    )
+    yield form(
+        "LayerNormalization",
+        "any(other and other.size != prod(x.shape[axis:]) for other in inputs[1:])",
+        "with weights that are broadcast",
+        example(layer_norm(2), s=(8,)),
+    )
+    yield form(
+        "LayerNormalization",
+        "any(outputs[1:])",
+        "with its mean or deviation as an output",
+        example(layer_norm(-1, "n, m, d") + " a = Add(n, m) y = Mul(a, d)", s=(8,)),
+    )
+    yield form(
+        "LpNormalization",
+        "x.rank > 2 and axis % x.rank == 0",
+        "along the batch",
+        example("LpNormalization<axis=0>(x)", x="float[3,4,5]"),
+    )
