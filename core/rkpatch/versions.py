@@ -84,7 +84,7 @@ WITHDRAWN = {("Resize", COORDINATES, "tf_half_pixel_for_nn"): 13}
 # Opsets at which an operator kept its spelling and changed its meaning. Only a rule can cross these.
 NEW_MEANING = {
     "Upsample": 7, "Scan": 9, "Resize": 11, "Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16,
-    "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29,
+    "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29, "MeanVarianceNormalization": 29,
 }  # fmt: skip
 # Arguments that say nothing, although they are not at a default, and so can be left out of an opset that lacks them.
 SAYS_NOTHING: dict[str, Callable[[Any, Arguments], Any]] = {

@@ -5,12 +5,20 @@ from pathlib import Path
 import rkpatch
 from rkpatch_opset import meanings
 from rkpatch_opset.general import respell
+from rkpatch_opset.legacy import read_legacy_forms
+from rkpatch_opset.subgraphs import respell_subgraphs
 
 
 # First, so that a node with a plain spelling in the output opset is never taken apart.
 @rkpatch.hookimpl(tryfirst=True)
 def rkpatch_rules() -> list[rkpatch.Rule]:
     return [respell, *rkpatch.rules_in(meanings)]
+
+
+# Last, since they need the shapes that other passes pin and infer.
+@rkpatch.hookimpl(trylast=True)
+def rkpatch_passes() -> list[rkpatch.Pass]:
+    return [read_legacy_forms, respell_subgraphs]
 
 
 @rkpatch.hookimpl

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from rkpatch import Builder, Node, Value, rule
+import numpy as np
+
+from rkpatch import Builder, Node, Value, require, rule
 
 
 def crosses(op: Builder, node: Node, change: int) -> bool:
@@ -38,3 +40,38 @@ def grid_sample_across_20(op: Builder, node: Node) -> Value | None:
     mode = node.arg("mode").removeprefix("bi")
     mode = f"bi{mode}" if op.opset < 20 and mode != "nearest" else mode
     return op.at(max(op.opset, 16)).GridSample(*node.inputs, **(node.attrs | {"mode": mode}))
+
+
+@rule("Scatter", "ScatterElements")
+def scatter_across_11(op: Builder, node: Node) -> Value | None:
+    """Opset 11 calls Scatter ScatterElements."""
+    x, indices, updates = node.inputs
+    if node.op == "Scatter":
+        return op.ScatterElements(x, indices, updates, axis=node.arg("axis"))
+    if not 9 <= op.opset < 11 or node.arg("reduction", "none") != "none":
+        return None
+    axis = node.arg("axis") % x.rank
+    return op.at(9).Scatter(x, indices.values % x.shape[axis] if indices.is_constant else indices, updates, axis=axis)
+
+
+@rule("BatchNormalization")
+def batch_norm_across_9(op: Builder, node: Node) -> Value | None:
+    """Without `spatial`, which opset 9 dropped, each element of a sample has statistics of its own."""
+    if node.attrs.get("spatial", 1):
+        return None
+    x, *statistics = node.inputs
+    require(len(node.writes) == 1, "it is in training mode")
+    if all(value.size == x.shape[1] for value in statistics):  # MXNet's exporter wrote spatial=0 for the usual kind
+        return op.BatchNormalization(x, *(op.Reshape(v, [-1]) for v in statistics), epsilon=node.arg("epsilon"))
+    scale, bias, mean, variance = statistics
+    gain = scale / op.Sqrt(variance + node.arg("epsilon"))
+    return x * gain + (bias - mean * gain)
+
+
+@rule("Max", "Mean", "Min", "Sum")
+def expand_before_8(op: Builder, node: Node) -> Value | None:
+    """Before opset 8 these do not broadcast: each input is first added to zeros of the result's shape."""
+    if not op.opset < 8 <= node.opset or all(x.shape == node.output.shape for x in node.inputs):
+        return None
+    zeros = op.constant(np.zeros(node.output.shape), node.output.dtype)
+    return op.call(node.op, *(x if x.shape == zeros.shape else x + zeros for x in node.inputs))

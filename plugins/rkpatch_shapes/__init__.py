@@ -4,17 +4,20 @@ import rkpatch
 from rkpatch_shapes.dynamic import dynamic_shape
 from rkpatch_shapes.folding import fold_constants, inline_function
 from rkpatch_shapes.interface import cut_outputs, freeze_inputs, pin_shapes
+from rkpatch_shapes.loops import unroll_loop, unroll_scan
+from rkpatch_shapes.retyping import compute_in_float32, require_optional_inputs, retype_ends
 from rkpatch_shapes.simplifier import onnxsim
 
 
-@rkpatch.hookimpl
+@rkpatch.hookimpl(tryfirst=True)
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [freeze_inputs, cut_outputs, pin_shapes, fold_constants, onnxsim]
+    interface = [require_optional_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
+    return [*interface, fold_constants, compute_in_float32, onnxsim]
 
 
 @rkpatch.hookimpl(trylast=True)
 def rkpatch_rules() -> list[rkpatch.Rule]:
-    return [inline_function]
+    return [inline_function, unroll_loop, unroll_scan]
 
 
 @rkpatch.hookimpl

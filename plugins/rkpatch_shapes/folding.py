@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import rkpatch
-from rkpatch import Builder, Graph, Job, Node, Stage, Value, graph_pass, rule
+from rkpatch import Builder, Decline, Graph, Job, Node, Stage, Value, graph_pass, rule
+from rkpatch_shapes.loops import unroll_loop, unroll_scan
+from rkpatch_shapes.sequences import without_container
+
+UNROLLERS = {"Loop": unroll_loop, "Scan": unroll_scan}
 
 
 @graph_pass(Stage.SIMPLIFY)
 def fold_constants(job: Job) -> bool:
-    """Infer every shape, inline functions, take the branch of each constant If, and fold constant nodes."""
+    """Infer every shape, inline functions, take the branch of each constant If, and fold constants and sequences."""
     job.progress("Folding constants")
     # A function that a rule names stays a node: the rule replaces it, and is verified against its body.
     spared = {(p.domain, op) for found in job.rules for p in found.patterns for op in p.ops if p.domain}
     try:
-        return fold_graph(job.graph, spared)
+        return fold_graph(job.graph, spared, job)
     except rkpatch.InvalidNode as error:
         raise rkpatch.misfit(error) from error
 
 
-def fold_graph(graph: Graph, spared: set[tuple[str, str]]) -> bool:
+def fold_graph(graph: Graph, spared: set[tuple[str, str]], job: Job | None = None) -> bool:
     pending, changed = graph.nodes[::-1], False
     while pending:
         node = pending.pop()
         if not node.is_linked:
             continue
         op = Builder(graph, node)
-        if (results := _replacement(op, node, spared)) is not None:
+        results = _replacement(op, node, spared)
+        if results is None and job and node.kind in UNROLLERS:
+            results = _unrolled_early(op, node, job)
+        if results is not None:
             rkpatch.replace(node, results, op)
             pending += op.nodes[::-1]
             changed = True
@@ -41,10 +50,26 @@ def _replacement(op: Builder, node: Node, spared: set[tuple[str, str]]) -> list[
     rkpatch.infer(node)
     if node.kind == "Identity":
         return None if node.output.is_output else list(node.inputs)
+    if (contents := without_container(op, node)) is not None:
+        return list(contents)
     if (arrays := rkpatch.fold(node)) is None:
         return None
     constants = dict(zip(node.writes, arrays))
     return [op.constant(constants[value], constants[value].dtype) if value else None for value in node.outputs]
+
+
+def _unrolled_early(op: Builder, loop: Node, job: Job) -> list[Value | None] | None:
+    """Unroll a loop that leaves what only passes can mend: a sequence, or a constant among the model's outputs."""
+    unroll, has_sequence = UNROLLERS[loop.kind], any(value.known_dtype is None for value in loop.reads)
+    is_in_the_way = any(job.target.findings(loop)) or (has_sequence and job.graph.opset < 13)
+    is_allowed = any(found.name == unroll.name for found in job.rules)
+    if is_in_the_way and is_allowed and (has_sequence or any(value.is_output for value in loop.outputs)):
+        with contextlib.suppress(Decline), op.active():
+            results = unroll(op, loop)
+            if has_sequence or any(old.is_output and new.is_constant for old, new in zip(loop.outputs, results)):
+                return results
+            op.discard()
+    return None
 
 
 @rule("*")

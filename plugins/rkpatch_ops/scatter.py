@@ -1,0 +1,151 @@
+"""Operators that write elements by position."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rkpatch import Builder, Node, Value, require, rule
+from rkpatch_ops import picking
+from rkpatch_ops.layout import reshape
+
+COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+MAX_REPEATS = 64  # updates of one element that are combined one by one
+MAX_MASK = 1 << 22  # elements of a comparison of every position with every index
+MAX_COUNT = 2048  # up to which float16 holds every whole number
+
+
+@rule("ScatterElements", "ScatterND")
+def scatter_mean_as_sums(op: Builder, node: Node) -> Value | None:
+    """(x + the sum of its updates) / (1 + their number)"""
+    if node.arg("reduction") != "mean":
+        return None
+    x, indices, updates = node.inputs
+    require(x.dtype.kind == "f", "the mean of integers rounds")
+    sliced = x.rank - indices.shape[-1] if node.op == "ScatterND" else 0  # the count is the same along these axes
+
+    def ones(like: Value) -> Value:
+        return op.constant(np.ones(like.shape[: like.rank - sliced] + (1,) * sliced), x.dtype)
+
+    return op.like(node, reduction="add") / op.like(node, ones(x), indices, ones(updates), reduction="add")
+
+
+@rule("ScatterElements", "ScatterND")
+def scatter_as_slices(op: Builder, node: Node) -> Value | None:
+    """Constant indices that form a grid, as in x[:, 2:4, ::2] = u: what stays and what is new, concatenated."""
+    x, indices, updates = node.inputs
+    reduction = node.arg("reduction", "none")
+    if not indices.size:
+        return x
+    if not indices.is_constant or reduction == "mean" or (grid := _grid(node)) is None:
+        return None
+    require(all(len(set(positions)) == len(positions) for positions in grid), "some indices repeat")
+    new = reshape(op, updates, [*map(len, grid), *x.shape[len(grid) :]])
+
+    def write(old: Value, axis: int) -> Value:
+        if axis == len(grid):
+            return new if reduction == "none" else op.call(COMBINE[reduction], old, new)
+        return picking.overwrite(op, old, grid[axis], write(picking.pick(op, old, grid[axis], axis), axis + 1), axis)
+
+    return write(x, 0)
+
+
+def _grid(node: Node) -> list[np.ndarray] | None:
+    """The positions on each of the leading axes, if the indices are all their combinations, in order."""
+    x, indices = node.inputs[0], node.inputs[1].values
+    if node.op == "ScatterElements":
+        axis = node.arg("axis") % x.rank
+        positions = picking.along_one_axis(x.shape, indices, axis)
+        return None if positions is None else [*map(np.arange, x.shape[:axis]), positions]
+    tuples = indices.reshape(-1, indices.shape[-1]) % x.shape[: indices.shape[-1]]
+    grid = [column[np.sort(np.unique(column, return_index=True)[1])] for column in tuples.T]
+    if math.prod(map(len, grid)) != len(tuples):
+        return None
+    return grid if (np.stack(np.meshgrid(*grid, indexing="ij"), -1).reshape(tuples.shape) == tuples).all() else None
+
+
+@rule("ScatterElements", "ScatterND")
+def scatter_as_gather(op: Builder, node: Node) -> Value | None:
+    """Constant indices: each row of the result is picked from the data or from the combined updates."""
+    reduction = node.arg("reduction", "none")
+    if not node.inputs[1].is_constant or reduction == "mean":
+        return None
+    table, rows, updates = _as_rows(op, node)
+    table, updates = (reshape(op, value, [1, 1, *value.shape]) for value in (table, updates))
+    order = np.argsort(rows.values, kind="stable")
+    targets, firsts, counts = np.unique(rows.values[order], return_index=True, return_counts=True)
+    if reduction == "none":
+        new = picking.pick(op, updates, order[firsts + counts - 1], 2)
+    else:
+        require(counts.max() <= MAX_REPEATS, f"an element has more than {MAX_REPEATS} updates")
+        new = picking.pick(op, updates, order[firsts], 2)
+        for turn in range(1, counts.max()):
+            (due,) = np.nonzero(counts > turn)
+            operands = picking.pick(op, new, due, 2), picking.pick(op, updates, order[firsts[due] + turn], 2)
+            new = picking.overwrite(op, new, due, op.call(COMBINE[reduction], *operands), 2)
+        new = op.call(COMBINE[reduction], picking.pick(op, table, targets, 2), new)
+    return reshape(op, picking.overwrite(op, table, targets, new, 2), node.output.shape)
+
+
+@rule("ScatterElements")
+def scatter_elements_as_nd(op: Builder, node: Node) -> Value:
+    """A ScatterND on the flattened data."""
+    table, rows, updates = _as_rows(op, node)
+    written = op.ScatterND(table, reshape(op, rows, [rows.size, 1]), updates, reduction=node.attrs.get("reduction"))
+    return reshape(op, written, node.output.shape)
+
+
+@rule("ScatterND")
+def scatter_as_mask(op: Builder, node: Node) -> Value | None:
+    """With hit[row, update] = (row == index): x + hit @ updates, and likewise for the other reductions."""
+    if (reduction := node.arg("reduction", "none")) == "mean":
+        return None
+    table, rows, updates = _as_rows(op, node)
+    (length, width), count = table.shape, rows.size
+    size = length * count * (1 if reduction in ("add", "none") else width)
+    require(size <= MAX_MASK, f"the mask would have more than {MAX_MASK:,} elements")
+    require(table.dtype.kind == "f", "the data are not floats")
+    hit = op.Equal(np.arange(length)[:, None], rows)
+    if reduction == "add":
+        written = table + op.Cast(hit, to=table.dtype) @ updates
+    elif reduction == "none":
+        require(count <= MAX_COUNT, f"it has more than {MAX_COUNT} updates")
+        last = op.ReduceMax(op.Cast(hit, to=np.float32) * np.arange(1, count + 1), [1])
+        chosen = op.Equal(op.Cast(last, to=np.int64), np.arange(1, count + 1))
+        written = op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
+    else:
+        idle = 1 if reduction == "mul" else reshape(op, table, [length, 1, width])
+        terms = op.Where(reshape(op, hit, [length, count, 1]), updates, idle)
+        reducer = "ReduceProd" if reduction == "mul" else f"Reduce{COMBINE[reduction]}"
+        written = op.call(COMBINE[reduction], table, op.call(reducer, terms, [1], keepdims=0))
+    return reshape(op, written, node.output.shape)
+
+
+def _as_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:
+    """The data as a table, the row of each update, and the updates as a table."""
+    x, indices, updates = node.inputs
+    require(indices.size and x.size, "it has no indices")
+    if node.op == "ScatterND":
+        rows = picking.tuple_offsets(op, x.shape[: indices.shape[-1]], indices)
+    else:
+        rows = picking.element_offsets(op, x.shape, indices, node.arg("axis") % x.rank)
+    count, width = rows.size, updates.size // rows.size
+    return reshape(op, x, [x.size // width, width]), reshape(op, rows, [count]), reshape(op, updates, [count, width])
+
+
+@rule("TensorScatter")
+def tensor_scatter(op: Builder, node: Node) -> Value:
+    """cache[sample, ..., start[sample] + t, :] = update[sample, ..., t, :]"""
+    cache, update = node.inputs[:2]
+    axis = node.arg("axis") % cache.rank
+    batch, length, width = cache.shape[0], cache.shape[axis], math.prod(cache.shape[axis + 1 :])
+    starts = node.input("write_indices") or op.constant(np.zeros(batch, np.int64))
+    times = reshape(op, starts, [batch, 1, 1]) + np.arange(update.shape[axis])
+    if node.arg("mode") == "circular":
+        times = op.Mod(times, length)
+    if times.is_constant and (times.values == times.values[0]).all():
+        return picking.overwrite(op, cache, times.values[0], update, axis)
+    rows = times + np.arange(math.prod(cache.shape[:axis])).reshape(batch, -1, 1) * length
+    table, new = (reshape(op, value, [value.size // width, width]) for value in (cache, update))
+    return reshape(op, op.ScatterND(table, reshape(op, rows, [rows.size, 1]), new), cache.shape)

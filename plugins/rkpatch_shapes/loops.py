@@ -1,0 +1,68 @@
+"""Loops with a fixed number of turns, written out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from rkpatch import Builder, Node, Value, require, rule
+
+MAX_TURNS = 1024
+
+
+@rule("Loop")
+def unroll_loop(op: Builder, node: Node) -> list[Value]:
+    """The body, once for each turn, where constants decide how many there are."""
+    limit, condition, state = node.input("M"), node.input("cond"), list(node.inputs[2:])
+    require(not limit or limit.is_constant, "the number of turns is computed")
+    going_on = condition or op.constant(True)
+    counter = node.arg("body").input[0].type.tensor_type
+    turns: list[list[Value]] = []
+    for turn in range(limit.values.item()) if limit else itertools.count():
+        require(going_on.is_constant, "the data decide when it ends")
+        if not going_on.values.item():
+            break
+        require(turn < MAX_TURNS, f"it takes more than {MAX_TURNS} turns")
+        index = np.full([1] * len(counter.shape.dim), turn, np.int64)
+        going_on, *results = op.inline(node, node.arg("body"), index, going_on, *state)
+        state = results[: len(state)]
+        turns.append(results[len(state) :])
+    require(turns or len(node.outputs) == len(state), "it takes no turn")
+    return [*state, *(_stack(op, column, 0) for column in zip(*turns))]
+
+
+@rule("Scan")
+def unroll_scan(op: Builder, node: Node) -> list[Value]:
+    """The body, once for each slice of the scanned inputs."""
+    if node.opset >= 9:
+        return _scan(op, node, node.inputs, node.arg("scan_input_directions"))
+    lengths, *inputs = node.inputs  # opset 8 has a batch on the first axis of everything
+    require(not lengths or (lengths.values == inputs[-1].shape[1]).all(), "its samples have lengths of their own")
+    samples = zip(*(_unstack(op, x, 0) for x in inputs))
+    results = [_scan(op, node, sample, node.arg("directions")) for sample in samples]
+    return [_stack(op, column, 0) for column in zip(*results)]
+
+
+def _scan(op: Builder, node: Node, inputs: Sequence[Value], backwards: list[int] | None) -> list[Value]:
+    zeros, carried = [0] * (len(inputs) + len(node.outputs)), len(inputs) - node.arg("num_scan_inputs")
+    state, turns = list(inputs[:carried]), []
+    scanned = zip(inputs[carried:], node.arg("scan_input_axes", zeros), backwards or zeros)
+    for slices in zip(*(_unstack(op, x, axis)[:: -1 if back else 1] for x, axis, back in scanned)):
+        results = op.inline(node, node.arg("body"), *state, *slices)
+        state = results[:carried]
+        turns.append(results[carried:])
+    gathered = zip(zip(*turns), node.arg("scan_output_axes", zeros), node.arg("scan_output_directions", zeros))
+    return [*state, *(_stack(op, column[:: -1 if back else 1], axis) for column, axis, back in gathered)]
+
+
+def _unstack(op: Builder, x: Value, axis: int) -> list[Value]:
+    require(0 < x.shape[axis] <= MAX_TURNS, f"it takes no turn, or more than {MAX_TURNS}")
+    parts = op.Split(x, [1] * x.shape[axis], axis=axis) if x.shape[axis] > 1 else [x]
+    return [op.Squeeze(part, [axis]) for part in parts]
+
+
+def _stack(op: Builder, parts: Sequence[Value], axis: int) -> Value:
+    slices = [op.Unsqueeze(part, [axis]) for part in parts]
+    return op.Concat(*slices, axis=axis) if len(slices) > 1 else slices[0]

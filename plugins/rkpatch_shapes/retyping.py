@@ -1,0 +1,168 @@
+"""Element types: compute in float32 where another float is in the way, and give the model ends that a target takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+import rkpatch
+from rkpatch import Builder, Graph, Job, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
+from rkpatch_shapes.sequences import without_container
+
+FLOAT = np.dtype(np.float32)
+OTHER_FLOATS = {"float16", "bfloat16", "float64"}
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+MOVES = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+def _is_other_float(value: Value) -> bool:
+    return value.known_dtype is not None and value.dtype.name in OTHER_FLOATS
+
+
+@graph_pass(Stage.SIMPLIFY)
+def compute_in_float32(job: Job) -> bool:
+    """Where the target objects to a node in float16, bfloat16 or float64, put the whole model into float32.
+
+    Rules are then exact in it, and the NPU rounds to its own precision in any case. The ends keep their types.
+    """
+    nodes = [node for node in job.graph.nodes if _can_widen(node)]
+    if not any(any(job.target.findings(node)) for node in nodes):
+        return False
+    wide: dict[Value, Value] = {}
+    for node in nodes:
+        op = Builder(job.graph, node)
+        for x in node.inputs:
+            if _is_other_float(x) and x not in wide:
+                wide[x] = op.constant(x.values, FLOAT) if x.is_constant else op.Cast(x, to=FLOAT)
+        results = _in_float32(op, node, [wide.get(x, x) for x in node.inputs])
+        pairs = [(old, new) for old, new in zip(node.outputs, results) if _is_other_float(old)]
+        wide |= dict(pairs)
+        narrow = {old: op.Cast(new, to=old.dtype) for old, new in pairs}
+        # Until its readers are done, the Cast back keeps the wide value in the graph.
+        rkpatch.replace(node, [narrow.get(old, new) for old, new in zip(node.outputs, results)], op)
+    return True
+
+
+def _can_widen(node: Node) -> bool:
+    if node.schema is None or node.bodies or node.op == "BitCast":
+        return False
+    values = [*node.reads, *node.writes]
+    if any(value.known_dtype is None for value in values):
+        return False
+    if node.op == "Cast" and FLOAT in (value.dtype for value in values):  # those at the model's ends must stay
+        x, y = values
+        return (_is_other_float(x) and bool(x.producer)) or (_is_other_float(y) and not y.is_output)
+    return any(map(_is_other_float, values))
+
+
+def _in_float32(op: Builder, node: Node, inputs: list[Value]) -> list[Value]:
+    changes: dict[str, Any] = {}
+    if _is_other_float(node.output):
+        changes = {name: FLOAT for name in TYPE_ATTRIBUTES if name in node.attrs}
+        if node.op in ("Constant", "ConstantOfShape") and "value" in node.attrs:
+            changes["value"] = node.arg("value").astype(FLOAT)
+    results = op.like(node, *inputs, **changes)
+    return results if isinstance(results, list) else [results]
+
+
+@graph_pass(Stage.INTERFACE)
+def require_optional_inputs(job: Job) -> bool:
+    """An optional tensor among the inputs becomes one that is always given."""
+    for value in job.graph.inputs:
+        held = value.info and value.info.type.optional_type.elem_type
+        if not held or not held.HasField("tensor_type") or any("Optional" not in r.op for r in value.readers):
+            continue
+        tensor = held.tensor_type
+        value.info, value.known_dtype = None, np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+        if tensor.HasField("shape"):
+            value.known_shape = tuple(size.dim_value or size.dim_param or None for size in tensor.shape.dim)
+        for reader in value.readers:
+            op = Builder(job.graph, reader)
+            if results := without_container(op, reader):
+                rkpatch.replace(reader, results, op)
+        job.graph.sort()
+        _report(job, value, "input", "is optional", "is now required", require_optional_inputs.name)
+    return True
+
+
+@graph_pass(Stage.INTERFACE)
+def retype_ends(job: Job) -> bool:
+    """An input or output of a type that the target cannot take becomes float32, or int32 for an output of bytes."""
+    graph = job.graph
+    for value in graph.inputs:
+        if value.known_dtype is not None and _cannot_cast(job, value.dtype, FLOAT):
+            _retype_input(job, value)
+    for value in graph.outputs:
+        if value.known_dtype is not None and value.producer and _cannot_cast(job, FLOAT, value.dtype):
+            _retype_output(job, value)
+    graph.sort()
+    return True
+
+
+def _cast(graph: Graph, x: Value, y: Value) -> Node:
+    to = onnx.helper.np_dtype_to_tensor_dtype(y.dtype)
+    return Node("Cast", [x], [y], {"to": to}, name=f"{y.name}/Cast", opset=graph.opset, library=graph.library)
+
+
+def _cannot_cast(job: Job, source: np.dtype, to: np.dtype) -> bool:
+    """A target's verdict on a type at a model's end is its verdict on a Cast there."""
+
+    def is_blocked(*dtypes: np.dtype) -> bool:
+        trial = _cast(job.graph, *(Variable("end", dtype, (1, 16, 8, 8)) for dtype in dtypes))
+        return any(finding.severity is Severity.BLOCKER for finding in job.target.findings(trial))
+
+    return source != to and is_blocked(source, to) and not is_blocked(FLOAT, FLOAT)
+
+
+def _retype_input(job: Job, value: Value) -> None:
+    was = value.dtype
+    if _is_other_float(value) and not value.is_output:
+        _cast(job.graph, value, _stand_in(job.graph, value))
+        value.known_dtype = FLOAT
+    elif moved := _moved_into_casts(value):
+        for item in moved:
+            item.known_dtype = FLOAT
+    if value.dtype != was:
+        _report(job, value, "input", f"is {was}", "is now float32", retype_ends.name)
+
+
+def _retype_output(job: Job, value: Value) -> None:
+    was, maker = value.dtype, value.producer
+    assert maker is not None
+    if _is_other_float(value):
+        inner = maker.outputs[maker.outputs.index(value)] = _stand_in(job.graph, value)
+        value.known_dtype = FLOAT
+        _cast(job.graph, inner, value)
+    elif maker.kind == "Cast" and was.kind in "iu" and was.itemsize < 4 and not value.readers:
+        value.known_dtype, maker.attrs["to"] = np.dtype(np.int32), onnx.TensorProto.INT32
+    if value.dtype != was:
+        _report(job, value, "output", f"is {was}", f"is now {value.dtype}", retype_ends.name)
+
+
+def _stand_in(graph: Graph, value: Value) -> Value:
+    """A new value of the same type, which takes over all of this one's readers."""
+    inner = Variable(graph.names.fresh(f"{value.name}_{value.dtype}"), value.dtype, value.known_shape)
+    for side in [side for reader in value.readers for side in (reader.inputs, reader.captured)]:
+        for index in [index for index, other in enumerate(side) if other is value]:
+            side[index] = inner
+    return inner
+
+
+def _moved_into_casts(value: Value) -> list[Value] | None:
+    """An input and the values that it is moved into, if nothing but Casts to floats reads these in the end."""
+    moved = [value]
+    for item in moved:
+        for reader in item.readers:
+            if reader.kind in MOVES and reader.inputs[0] is item:
+                moved += reader.writes
+            elif reader.kind != "Cast" or onnx.helper.tensor_dtype_to_np_dtype(reader.arg("to")).kind != "f":
+                return None
+    return None if any(item.is_output for item in moved) else moved
+
+
+def _report(job: Job, value: Value, side: str, was: str, now: str, mender: str) -> None:
+    job.report.interface.append(f"{side} {value.name} {was}, and {now}")
+    why = f"the {side} {value.name} {was}"
+    job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=[mender]))
