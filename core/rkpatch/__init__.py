@@ -20,6 +20,7 @@ from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
 from rkpatch.options import Options, PathLike
 from rkpatch.pipeline import patch
 from rkpatch.protos import definition, to_graph, to_model
+from rkpatch.ranges import measure_ranges
 from rkpatch.reading import ModelSource, data_files, load
 from rkpatch.registry import Registry
 from rkpatch.report import Obstacle, Report
@@ -76,6 +77,7 @@ __all__ = [
     "hookimpl",
     "infer",
     "load",
+    "measure_ranges",
     "misfit",
     "model_command",
     "parse_shape",

@@ -57,6 +57,7 @@ def apply(
         report.graph = None
     elif path:
         progress("Saving")
+        job.save_companions(path, reading.data_files(model))
         writing.save(job.graph, path)
         report.output, report.graph = str(path), reading.load(path) if in_place else job.graph
     else:

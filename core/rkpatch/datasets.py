@@ -48,7 +48,7 @@ class Dataset:
         self.entries = fitting
 
     def takes_pictures(self, feed: Feed) -> bool:
-        position = self.feeds.index(feed)
+        position = [known.name for known in self.feeds].index(feed.name)
         return feed.std is not None or any(
             files[position % len(files)].suffix.lower() in PICTURES for files in self.entries
         )

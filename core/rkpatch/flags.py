@@ -41,6 +41,7 @@ def shared_flags(
     outputs: Annotated[Texts, _flag("--outputs", "A,B", MODEL, "Cut the graph at these tensors.")] = None,
     opset: Annotated[int | None, _flag("--opset", "N", MODEL, "Default: its own, or the target's highest.")] = None,
     batch_agnostic: Annotated[bool, _flag("--batch-agnostic", None, MODEL, "Make it hold for any batch.")] = False,
+    split: Annotated[bool, _flag("--split", None, MODEL, "Give the host what the NPU cannot run.")] = False,
     dataset: Annotated[Path | None, _flag("--dataset", "PATH", DATA, "A folder, or a list of samples.")] = None,
     mean: Annotated[Texts, _flag("--mean", "R,G,B", DATA, "Subtracted from pixels of 0 to 255.")] = None,
     std: Annotated[Texts, _flag("--std", "R,G,B", DATA, "Pixels are then divided by it.")] = None,

@@ -312,7 +312,8 @@ class Graph(gs.Graph):
     def sort(self) -> None:
         """Bring `nodes` up to date with the links: in an order that runs, and with nothing that no output needs."""
         needed = set(upstream(self.outputs))
-        for node in self.nodes:
+        read = dict.fromkeys(value for node in needed for value in (*node.reads, *node.writes))
+        for node in [*self.nodes, *(reader for value in read for reader in value.readers)]:
             if node not in needed:
                 node.unlink()
         self.nodes = upstream([*(node.writes[0] for node in self.nodes if node in needed), *self.outputs])

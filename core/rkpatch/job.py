@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from rkpatch import writing
 from rkpatch.datasets import Dataset
 from rkpatch.graph import Graph
 from rkpatch.judge import Judge
@@ -38,6 +41,19 @@ class Job:
     noise: Sample = field(init=False)  # a raw sample that the model takes, for want of a dataset
     # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
     joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
+    companions: dict[str, Graph | str] = field(default_factory=dict)  # files to write beside the output, by suffix
+    memo: dict[str, Any] = field(default_factory=dict)  # what a plugin's pass leaves for a later one
+
+    def save_companions(self, output: Path, inputs: Collection[Path]) -> None:
+        for suffix, content in self.companions.items():
+            path = output.with_name(output.stem + suffix)
+            writing.check_destination(path, inputs)
+            if isinstance(content, str):
+                with writing.atomic_write(path) as file:
+                    file.write(content.encode())
+            else:
+                writing.save(content, path)
+            self.report.companions.append(str(path))
 
     @property
     def target(self) -> Target:

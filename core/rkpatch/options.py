@@ -23,6 +23,7 @@ class Options:
     outputs: Sequence[str] = ()
     opset: int | None = None
     batch_agnostic: bool = False
+    split: bool = False
     toolkit_version: str | None = None
     dataset: PathLike | None = None
     dataset_has_other_shapes: bool = False  # pass over arrays of another shape, as a build for several must

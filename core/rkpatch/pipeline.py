@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import logging
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 import onnx
 
-from rkpatch import inference, obstacles, protos, reading
+from rkpatch import inference, obstacles, protos, ranges, reading
 from rkpatch.baseline import Baseline, Step
 from rkpatch.datasets import Dataset
 from rkpatch.engine import Engine
@@ -24,6 +25,7 @@ from rkpatch.reading import ModelSource
 from rkpatch.registry import LOOSE, Registry
 from rkpatch.report import Dropped, Obstacle, Report
 from rkpatch.rules import Rule
+from rkpatch.runtime import CannotRun
 from rkpatch.targets import Target
 
 log = logging.getLogger("rkpatch")
@@ -39,13 +41,15 @@ class PassFailed(Exception):
         self.name, self.why = name, why
 
 
-def patch(model: ModelSource, options: Options, progress: Progress = lambda _: None) -> Job:
+def patch(model: ModelSource | Graph, options: Options, progress: Progress = lambda _: None) -> Job:
     """Make a model fit its target, in memory. `job.report.ok` says whether that worked."""
     registry = Registry(options.plugin)
     return patch_for(registry.target(options.target, options.toolkit_version), model, options, registry, progress)
 
 
-def patch_for(target: Target, model: ModelSource, options: Options, registry: Registry, progress: Progress) -> Job:
+def patch_for(
+    target: Target, model: ModelSource | Graph, options: Options, registry: Registry, progress: Progress
+) -> Job:
     _check_names(options, registry)
     job = _start(target, model, options, registry, progress)
     passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
@@ -76,9 +80,9 @@ def patch_for(target: Target, model: ModelSource, options: Options, registry: Re
     return job
 
 
-def _start(target: Target, model: ModelSource, options: Options, registry: Registry, progress: Progress) -> Job:
+def _start(target: Target, model: ModelSource | Graph, options: Options, registry: Registry, progress: Progress) -> Job:
     progress("Reading the model")
-    graph, rules = reading.load(model), _selected(registry.rules, options)
+    graph, rules = model if isinstance(model, Graph) else reading.load(model), _selected(registry.rules, options)
     if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
         raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
     if options.precision not in (None, *target.precisions):
@@ -90,7 +94,7 @@ def _start(target: Target, model: ModelSource, options: Options, registry: Regis
     for rule in reversed(rules):
         graph.library.references |= rule.references
 
-    name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
+    name = "(in memory)" if isinstance(model, (Graph, onnx.ModelProto)) else str(model)
     report = Report("apply", name, target.name, target.toolkit_version)
     report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
     job = Job(graph, options, Judge(target, opset, checks), rules, report, progress)
@@ -102,7 +106,7 @@ def _start(target: Target, model: ModelSource, options: Options, registry: Regis
             inference.infer(node)
     except inference.InvalidNode as error:
         raise inference.misfit(error) from error
-    job.original, job.dataset = job.graph, Dataset(job.graph.inputs, options)
+    job.original, job.dataset = job.graph, Dataset(job.graph.inputs, job.options)
     job.dataset.check(progress)
     return job
 
@@ -125,6 +129,9 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Basel
             break
         found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
         count = len(engine.rewrites)
+        if job.dataset and not all(rule.bundled for rule in job.rules):  # no bundled rule asks for ranges
+            with contextlib.suppress(CannotRun):
+                ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
         if not engine.mend(job.graph, baseline.samples[0]):
             break
         is_inexact = any(rewrite.inexact for rewrite in engine.rewrites[count:])
@@ -166,7 +173,7 @@ def _conclude(job: Job) -> None:
     if blocked:
         report.verdict = f"{len(blocked)} node{'s' * (len(blocked) > 1)} cannot be made to run on {report.target}."
         if cut := obstacles.advise_cut(graph, blocked):
-            report.next_step = f"To run the rest on the host, cut the model with {cut}"
+            report.next_step = f"To run the rest on the host, pass --split, or cut the model with {cut}"
     elif not report.ok:
         report.verdict = "The patched model computes other values than the original."
         report.next_step = "Leave out one rule at a time with --skip to find the one at fault."

@@ -80,6 +80,7 @@ class Report:
     verdict: str = ""
     next_step: str = ""
     output: str | None = None
+    companions: list[str] = field(default_factory=list)  # further files that were written
     opset_before: int = 0
     opset_after: int = 0
     nodes_before: int = 0

@@ -104,12 +104,12 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
     except Exception as error:
         raise CannotRun(first, summarize(error)) from error
     try:
-        if any(map(_is_misread, nodes)):
+        if any(map(_trips_onnxruntime, nodes)):
             raise NotImplementedError("ONNX Runtime computes this form wrongly")
         return dict(zip(outputs, _onnxruntime(model, named_feeds)))
     except Exception as error:
         failure = CannotRun(first, "nothing implements it" if "not a registered" in str(error) else summarize(error))
-    if len(nodes) > 1:
+    if len(nodes) > 1 or _trips_reference(first):
         raise failure
     try:
         return dict(zip(outputs, _reference(model, named_feeds)))
@@ -117,9 +117,18 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
         raise failure from None
 
 
-def _is_misread(node: Node) -> bool:
-    """ONNX Runtime leaves the dilation out of a pool's automatic padding."""
-    return "Pool" in node.op and node.arg("auto_pad", "").startswith("SAME") and max(node.arg("dilations", [1])) > 1
+def _trips_onnxruntime(node: Node) -> bool:
+    """It leaves the dilation out of a pool's automatic padding and of some Col2Im, and its FFT is rough at odd lengths."""
+    if node.kind in ("DFT", "STFT"):
+        return node.inputs[0].known_shape is not None and node.inputs[0].rank > 2
+    is_dilated = max(node.attrs.get("dilations", [1]), default=1) > 1
+    return is_dilated and (node.op == "Col2Im" or ("Pool" in node.op and node.arg("auto_pad", "").startswith("SAME")))
+
+
+def _trips_reference(node: Node) -> bool:
+    """It ignores a recurrent layer's lengths and options."""
+    has_options = node.attrs.keys() & {"clip", "activations", "input_forget"} or node.input("sequence_lens")
+    return node.kind in ("RNN", "GRU", "LSTM") and bool(has_options)
 
 
 def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[onnx.ModelProto, dict[str, Any]]:
@@ -150,6 +159,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
 def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
     import onnxruntime  # here, so that commands that run no model start quickly
 
+    onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

@@ -83,6 +83,8 @@ def show(report: Report) -> None:
         f" Wrote {report.output}{'' if report.ok else ' all the same, as --partial asks.'}" if report.output else ""
     )
     say(report.verdict + written, "bold green" if report.ok else "bold red")
+    if report.companions:
+        say(f"With it go {', '.join(report.companions)}")
     if report.next_step:
         say(report.next_step)
 

@@ -113,6 +113,8 @@ def build(
                 break
         _conclude(report)
         _deliver(report, log, path, finished if report.ok or partial else [])
+    if report.output:
+        jobs[0].save_companions(path, rkpatch.data_files(model))
     if not report.ok:
         raise Unfit(report)
     return report

@@ -11,6 +11,7 @@ from typing import Any
 from rkpatch import Feed, Job, Report
 from rkpatch_build.accuracy import OutputAccuracy
 from rkpatch_build.backend import Compiled, Layer, Problem
+from rkpatch_build.staging import feeds_of
 
 MANIFEST_FORMAT = 1
 
@@ -97,7 +98,7 @@ def manifest(jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> st
         "toolchain": job.target.toolchain,
         "toolkit_version": report.toolkit_version,
         "precision": report.precision,
-        "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(job.dataset.feeds)],
+        "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
         "split_outputs": {name: {"axis": axis, "parts": parts} for name, (axis, parts) in job.joins.items()},
         "changes": job.report.interface,

@@ -14,6 +14,12 @@ TRIALS = 20  # samples on which accuracy is measured
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
+def feeds_of(job: Job) -> list[Feed]:
+    """Those of the patched model, whose inputs may be fewer than the original's, or of another type."""
+    feeds = {feed.name: feed for feed in job.dataset.feeds}
+    return [dataclasses.replace(feeds[value.name], dtype=value.dtype) for value in job.graph.inputs]
+
+
 def trial_samples(job: Job) -> list[int | None]:
     """Indices into the dataset; None stands for noise."""
     return list(job.dataset.spread(TRIALS)) or [None]
@@ -26,7 +32,7 @@ def raw_sample(job: Job, index: int | None) -> Sample:
 def stage_samples(job: Job, folder: Path, calibrates: bool) -> Variant:
     """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
     folder.mkdir()
-    feeds, trials, files = job.dataset.feeds, trial_samples(job), {}
+    feeds, trials, files = feeds_of(job), trial_samples(job), {}
     for index in range(len(job.dataset)) if calibrates else trials:
         job.progress(f"Preparing sample {(index or 0) + 1} of {len(job.dataset) or 1}")
         sample = raw_sample(job, index)
@@ -44,7 +50,7 @@ def stage_samples(job: Job, folder: Path, calibrates: bool) -> Variant:
 def stage_graph(graph: Graph, job: Job) -> Graph:
     """Compilers take each picture for NCHW and normalise along axis 1. Put an adapter before any other."""
     graph = graph.copy()
-    for position, (old, feed) in enumerate(zip(list(graph.inputs), job.dataset.feeds)):
+    for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds_of(job))):
         is_flat = feed.std is not None and len(feed.shape) != 4
         if not old.readers or not (is_flat or _is_channels_last(feed, job)):
             continue

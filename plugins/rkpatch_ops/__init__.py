@@ -6,6 +6,7 @@ import pkgutil
 import rkpatch
 from rkpatch_ops.moves import merge_moves
 from rkpatch_ops.outputs import tie_constant_outputs
+from rkpatch_ops.overflow import rescale_overflows
 
 # Rules are tried in this order: a mere respelling first, and the schemas' own function bodies as the last resort.
 ORDER = {"defaults": -1, "fallback": 1}
@@ -17,6 +18,6 @@ def rkpatch_rules() -> list[rkpatch.Rule]:
     return rkpatch.rules_in(*(importlib.import_module(f"{__name__}.{family}") for family in families))
 
 
-@rkpatch.hookimpl
+@rkpatch.hookimpl(trylast=True)  # once shapes are known
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [merge_moves, tie_constant_outputs]
+    return [merge_moves, tie_constant_outputs, rescale_overflows]

@@ -21,6 +21,15 @@ def folded_time(node: Node) -> Iterator[Finding]:
         yield _bloat(f"{node.op} over three dimensions has time folded into its channels", size)
 
 
+def long_kernel(node: Node) -> Iterator[Finding]:
+    """A kernel above 31 is cut into pieces, and each is filled up to a whole group of channels."""
+    if node.kind == "Conv" and node.arg("group") == 1 and node.inputs[0].rank <= 4:
+        w = node.inputs[1]
+        if (channels := w.shape[1]) < CHANNEL_GROUP and (length := max(w.shape[2:])) > 31:
+            size = 2 * w.size // channels * (CHANNEL_GROUP - channels) + 15_000 * math.ceil(length / 16)
+            yield _bloat("Conv with a long kernel over few channels is cut into many layers", size)
+
+
 def tall_input(node: Node) -> Iterator[Finding]:
     """A 4-D input whose channels fill no whole group gets a layer that repacks it, for each row of its batch."""
     if not _is_on_cpu(node):

@@ -51,7 +51,8 @@ def test_a_name_may_hold_colons(cli, save):
 
 
 def test_a_branch_asks_for_its_input_to_be_frozen():
-    report = rkpatch.check(make_model(BRANCHING, k=16000), target="rk3588")
+    unlike = BRANCHING.replace("Sigmoid(x)", "Gather<axis=1>(x, rate)").replace("float[1,4] s", "float[1] s")
+    report = rkpatch.check(make_model(unlike, k=16000), target="rk3588")
     assert any("--input-value rate:VALUE" in obstacle.advice for obstacle in report.obstacles)
 
 
