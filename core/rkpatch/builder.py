@@ -134,7 +134,7 @@ class Builder:
             name = self.graph.names.fresh(proto.name) if proto.name else self._fresh(proto.op_type)
             made = protos.to_node(proto, scope, name=name, opset=opset, library=node.library, origin=self._origin)
             scope |= dict(zip(proto.output, self._settle(made)))
-        return [scope[name] for name in results]
+        return [scope.get(name) or Variable() for name in results]  # a function need not make an optional output
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:

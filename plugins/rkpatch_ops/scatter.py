@@ -132,20 +132,3 @@ def _as_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:
         rows = picking.element_offsets(op, x.shape, indices, node.arg("axis") % x.rank)
     count, width = rows.size, updates.size // rows.size
     return reshape(op, x, [x.size // width, width]), reshape(op, rows, [count]), reshape(op, updates, [count, width])
-
-
-@rule("TensorScatter")
-def tensor_scatter(op: Builder, node: Node) -> Value:
-    """cache[sample, ..., start[sample] + t, :] = update[sample, ..., t, :]"""
-    cache, update = node.inputs[:2]
-    axis = node.arg("axis") % cache.rank
-    batch, length, width = cache.shape[0], cache.shape[axis], math.prod(cache.shape[axis + 1 :])
-    starts = node.input("write_indices") or op.constant(np.zeros(batch, np.int64))
-    times = reshape(op, starts, [batch, 1, 1]) + np.arange(update.shape[axis])
-    if node.arg("mode") == "circular":
-        times = op.Mod(times, length)
-    if times.is_constant and (times.values == times.values[0]).all():
-        return picking.overwrite(op, cache, times.values[0], update, axis)
-    rows = times + np.arange(math.prod(cache.shape[:axis])).reshape(batch, -1, 1) * length
-    table, new = (reshape(op, value, [value.size // width, width]) for value in (cache, update))
-    return reshape(op, op.ScatterND(table, reshape(op, rows, [rows.size, 1]), new), cache.shape)

@@ -9,7 +9,7 @@ from rkpatch_shapes.retyping import compute_in_float32, require_optional_inputs,
 from rkpatch_shapes.simplifier import onnxsim
 
 
-@rkpatch.hookimpl(tryfirst=True)
+@rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
     interface = [require_optional_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
     return [*interface, fold_constants, compute_in_float32, onnxsim]

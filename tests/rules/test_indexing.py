@@ -141,16 +141,6 @@ def test_scatter_of_whole_columns():
     assert ops_of(model) == ["Slice", "Slice", "Concat"]
 
 
-@given(st.sampled_from([1, 2, -2]), st.sampled_from(["linear", "circular"]), seeds, st.booleans())
-def test_tensor_scatter(axis, mode, rng, is_constant):
-    x, starts = floats([2, 4, 4, 3]), rng.integers(0, 3 if mode == "linear" else 9, 2)
-    u, y = np.take(floats(x.shape, rng), [0, 1], axis), x.copy()
-    for sample, start in enumerate(starts):
-        np.moveaxis(y, axis, 1)[sample, (start + np.arange(2)) % 4] = np.moveaxis(u, axis, 1)[sample]
-    call = f'TensorScatter<axis={axis}, mode="{mode}">(x, u, i)'
-    check(scatter.tensor_scatter, call, y, **either(is_constant, {"x": x, "u": u}, i=starts), opset=24, to=11)
-
-
 @given(st.permutations([0, 1]), st.lists(st.integers(1, 3), min_size=3, max_size=3), st.booleans())
 def test_reverse_sequence(axes, lengths, is_constant):
     x = floats([3, 3, 2])

@@ -60,6 +60,9 @@ def _slicing() -> Iterator[Probe]:
     yield operator("Split", example("y, y1 = Split<axis=1>(x, s)", s=[8, 8]))
     uneven = example("y, y1, y2 = Split<axis=1, num_outputs=3>(x)")
     yield form("Split", "x.shape[axis] % num_outputs", "into a number of parts that are not equal", uneven)
+    when = "axis % x.rank == x.rank - 1 and max(part.shape[-1] for part in outputs) > 8192"
+    long = example("y, y1 = Split<axis=2>(x, s)", x="float[1,4,9000]", s=[8500, 500])
+    yield form("Split", when, "along the last axis, into a part longer than 8192", long)
     yield form("Split", "x.rank > 4", HIGH_RANK, example("y, y1 = Split<axis=4>(x, s)", x=VOLUME, s=[2, 4]))
 
 
@@ -102,7 +105,7 @@ def _gathering() -> Iterator[Probe]:
     several = gather(1, [3, 1, 7]), gather(2, [-1, 2, 0]), gather(3, [[3, 1], [0, 2]], "float[1,4,1,8]")
     when = f"{fixed} and inputs[1].size > 1 and x.rank <= 4"
     yield form("Gather", when, "with constant indices", *several, hopeful=True)
-    when = f"{CONSTANT} and inputs[1].size > 1 and axis % x.rank == x.rank - 1 and x.shape[-1] > 8192"
+    when = f"{CONSTANT} and inputs[1].size > 1 and axis % x.rank == x.rank - 1 and max(x.shape[-1], y.shape[-1]) > 8192"
     yield form("Gather", when, "along a last axis longer than 8192", gather(2, [8300, 1, 7, 5000], "float[1,4,8400]"))
     table = np.arange(512).reshape(32, 16).astype(np.uint8)
     lookup = example(
@@ -160,6 +163,11 @@ def _converting() -> Iterator[Probe]:
         body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Relu(d)"
         yield operator(op, example(body, s=0.01, z=np.int8(0)))
     w, s = (np.arange(128).reshape(8, 16, 1, 1) % 19 - 9).astype(np.int8), np.full(8, 0.01)
+    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, z) m = MatMul(d, k)"
+    body += " p = Add(m, b) r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z)"
+    linear = example(body, x="float[1,8]", w=w[..., 0, 0], b=(16,), s=0.01, z=np.int8(0))
+    when = "x.rank == 2 and inside('QuantizeLinear(Add(MatMul(_, DequantizeLinear(...)), _), ...)')"
+    yield form("MatMul", when, "with quantized weights and a bias", linear)
     bare = example("k = DequantizeLinear<axis=0>(w, s) y = Conv(x, k)", w=w, s=s)
     yield form("DequantizeLinear", "x.constant and len(inputs) < 3", "of weights with no zero point", bare)
     only = example("k = DequantizeLinear<axis=0>(w, s, z) y = Conv(x, k)", z=np.zeros(8, np.int8), w=w, s=s)
