@@ -89,7 +89,7 @@ def _sees_a_key(op: Builder, bias: Value) -> Value | None:
 
 def _masked(op: Builder, scores: Value, added: Value | None, visible: Value | None) -> Value:
     scores = scores + added if added else scores
-    return op.Where(op.Greater(visible, 0.0), scores, np.finfo(scores.dtype).min) if visible else scores
+    return op.Where(op.Greater(visible, 0.0), scores, np.finfo(np.float32).min) if visible else scores
 
 
 @rule("MatMul(weights := Softmax(_), v)")

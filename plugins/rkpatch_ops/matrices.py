@@ -76,6 +76,13 @@ def matmul_of_matrices(op: Builder, node: Node) -> Value | None:
 
 
 @rule("MatMul")
+def outer_product(op: Builder, node: Node) -> Value | None:
+    """A column times a row is their broadcast product."""
+    a, b = node.inputs
+    return a * b if min(a.rank, b.rank) > 1 and a.shape[-1] == 1 else None
+
+
+@rule("MatMul")
 def matmul_without_broadcast(op: Builder, node: Node) -> Value | None:
     """Axes that only one operand has join its rows or columns, and those that both have are merged to fit in four."""
     a, b = node.inputs

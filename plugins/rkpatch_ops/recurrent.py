@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.heads import flags
 from rkpatch_ops.layout import narrow, reshape, transpose
 from rkpatch_ops.steps import check_steps, join, pieces
 
@@ -52,6 +51,12 @@ def recurrence_without_idle_inputs(op: Builder, node: Node) -> list[Value] | Non
 
 
 @rule("RNN", "GRU", "LSTM")
+def recurrence_with_named_sequence(op: Builder, node: Node) -> list[Value] | None:
+    """The same layer, with a name for the output Y that nothing reads."""
+    return None if node.output else _again(op, node)
+
+
+@rule("RNN", "GRU", "LSTM")
 def last_state_from_sequence(op: Builder, node: Node) -> list[Value] | None:
     """Y_h is the step of Y that each direction reaches last."""
     if node.output.is_output or node.output.readers or node.arg("layout"):
@@ -76,15 +81,16 @@ def unroll_recurrence(op: Builder, node: Node) -> list[Value]:
     check_steps(steps)
     running: list[Value] = []  # for each step, a flag for the sequences that have not ended
     if (lengths := node.input("sequence_lens")) and not _is_all(lengths, steps):
-        running = pieces(op, flags(op, op.Less(np.arange(steps), reshape(op, lengths, [batch, 1])), x), 1, steps)
+        lengths = op.Cast(reshape(op, lengths, [batch, 1]), to=x.dtype)
+        running = [op.Clip(lengths - t, 0.0, 1.0) for t in range(steps)]
 
     sequences, finals, activations = [], [], _activations(op, node)
     for index, backwards in enumerate(directions):
         cell = Cell(op, node, index, [next(activations) for _ in DEFAULT_ACTIVATIONS[node.op]])
         sequence, final = cell.run(x, range(steps)[:: -1 if backwards else 1], running)
-        sequences.append(join(op, [reshape(op, h, [batch, 1, hidden]) for h in sequence], 1))
+        sequences.append(join(op, [reshape(op, h, [batch, 1, 1, hidden]) for h in sequence], 1))
         finals.append(final)
-    y = reshape(op, join(op, sequences, 2), [batch, steps, len(directions), hidden])
+    y = join(op, sequences, 2)
     states = [reshape(op, join(op, parts, 1), [batch, len(directions), hidden]) for parts in zip(*finals)]
     y = y if node.arg("layout") else transpose(op, y, [1, 2, 0, 3])
     return [y, *(transpose(op, state, batch_first) for state in states)]
@@ -122,14 +128,15 @@ class Cell:
         formulas: dict[str, Callable[..., list[Value]]] = {"RNN": self._rnn, "GRU": self._gru, "LSTM": self._lstm}
         names = ["initial_h", "initial_c"] if self.node.op == "LSTM" else ["initial_h"]
         state: list[Any] = [self._given(name, self.node.arg("layout", 0)) for name in names]
-        if running:  # an empty sequence ends in zeros
-            state = [part and part * running[0] for part in state]
+        starts_from_zero = not any(state)
         outputs = {}
         for t in order:
             new = formulas[self.node.op](reshape(op, inputs[t], [batch, gates]), *state)
             new = [part * running[t] for part in new] if running else new
             outputs[t] = new[0]
             state = [_plus(part, old and old * (1 - running[t])) for part, old in zip(new, state)] if running else new
+        if running and not starts_from_zero:  # an empty sequence ends in zeros
+            state = [part * running[0] for part in state]
         return [outputs[t] for t in range(steps)], state
 
     def _rnn(self, x: Value, h: Value | None) -> list[Value]:

@@ -36,7 +36,7 @@ def linear_attention(op: Builder, node: Node) -> list[Value | None]:
             state = state * decays[t]
         if rates:
             update = (update - row @ state if state else update) * rates[t]
-        state = state + column @ update if state else column @ update
+        state = state + column * update if state else column * update
         states.append(state)
 
     y = join(op, [rows @ state for rows, state in zip(pieces(op, q, 2, steps), states)], 2)

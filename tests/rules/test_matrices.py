@@ -58,6 +58,11 @@ def test_a_plain_product_is_left_alone(rule):
     check_declines(rule, product((2, 3, 4), (2, 4, 3))[0])
 
 
+def test_outer_product():
+    check_by_reference(matrices.outer_product, *product((2, 3, 1), (1, 4)))
+    check_declines(matrices.outer_product, product((2, 3, 1), (1,))[0])
+
+
 def test_unfolded_factor():
     text = "(float[3,4] x) => (float[3,4] y) { t = MatMul(x, w) y = Mul(m, t) }"
     check_rule(matrices.unfolded_factor, make_model(text, w=(4, 4), m=(3, 1)))

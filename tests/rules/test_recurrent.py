@@ -80,7 +80,13 @@ def test_last_state(op, direction, steps):
     assert op in ops_of(check_by_runtime(recurrent.last_state_from_sequence, *case))
 
 
+def test_named_sequence():
+    (node,) = check_by_runtime(recurrent.recurrence_with_named_sequence, *layer("LSTM", outputs=[0, 1, 1])).graph.node
+    assert all(node.output)
+
+
 def test_forms_that_do_not_apply():
     check_declines(recurrent.last_state_from_sequence, layer("GRU", optional="n", outputs=[0, 1])[0], "end early")
+    check_declines(recurrent.recurrence_with_named_sequence, layer("GRU")[0])
     check_declines(recurrent.recurrence_time_first, layer("GRU")[0])
     check_declines(recurrent.recurrence_without_idle_inputs, layer("GRU")[0])

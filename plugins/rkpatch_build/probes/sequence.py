@@ -11,6 +11,7 @@ import numpy as np
 from rkpatch_build.probes.model import MAP, Example, Probe, example, form, operator
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+COMPUTED = "not x.constant and not inputs[1].constant"
 HEADS = "float[1,4,16,32]"
 
 
@@ -57,6 +58,8 @@ def _matmul() -> Iterator[Probe]:
         example("t = MatMul(x, w) y = Mul(t, m)", w=(8, 8), m=(8, 1)),
         example("t = MatMul(w, x) y = Mul(t, m)", w=(8, 8), m=(8,)),
     )
+    outer = example("t = MatMul(x, z) y = Add(t, b)", x="float[4,8,1]", z="float[4,1,8]", b="float[4,8,8]")
+    yield matmul(f"x.shape[-1] == 1 and {COMPUTED} and 'Add' in y.readers", "of a column and a row, in a sum", outer)
     yield matmul("x.shape[-1] > 8192", "with an inner axis above 8192", product("float[1,4,8200]", (8200, 4)))
 
 
@@ -110,6 +113,8 @@ def _gemm() -> Iterator[Probe]:
         f"{computed} and inputs[2].shape[1:] != y.shape[1:]", "with a computed vector as its bias", layer(b="float[16]")
     )
     yield gemm("inputs[2].shape != y.shape[1:]", "with a bias that is no row", layer(b=(16, 16)), layer(b=0.5))
+    outer = layer(x="float[16,1]", w="float[16,1]")
+    yield gemm(f"x.size == y.shape[0] and {COMPUTED}", "of a column and a row", outer)
     yield gemm("x.size > 8192 * y.shape[0]", "with an inner axis above 8192", layer(x="float[1,8200]", w=(16, 8200)))
 
 
@@ -150,7 +155,7 @@ def _recurrent(op: str) -> Iterator[Probe]:
     yield this("inputs[4] and x.shape[1] > 1", "with sequence_lens and a batch above 1", ragged)
     given = layer(more=', b, "", h' + ", h" * is_lstm, outputs="y, y1", h="float[1,1,16]")
     yield this("inputs[5] and not inputs[5].constant", "with a computed initial state", given)
-    yield this("not y.used", "whose sequence is not used", layer(outputs="t, y"))
+    yield this("not y.used", "whose sequence is not used", layer(outputs="t, y, y1" if is_lstm else "t, y"))
     nameless = layer(', direction="reverse"', outputs=", y, y1" if is_lstm else ", y")
     yield this("not y", "whose sequence is left out", nameless)
     if op == "GRU":
@@ -158,4 +163,6 @@ def _recurrent(op: str) -> Iterator[Probe]:
     if is_lstm:
         yield this("input_forget", "with input_forget", layer(", input_forget=1"))
         yield this("inputs[7]", "with peepholes", layer(more=', b, "", "", "", p', p=(1, 48)))
-        yield this("not y.used and not outputs[1].used", "of which only the cell is used", layer(outputs="t, u, y"))
+        yield this(
+            "outputs[2].used and not outputs[1].used", "whose Y_c is used without Y_h", layer(outputs="y, t, y1")
+        )
