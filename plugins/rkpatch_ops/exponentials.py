@@ -9,6 +9,8 @@ from rkpatch_ops.axes import along, kept_shape, reduced_axes
 from rkpatch_ops.layout import reshape
 from rkpatch_ops.numeric import is_float
 
+MAX_ROW = 8192  # a longer softmax in parts is dozens of layers
+
 # A reduction keeps its axes, or an exporter puts them back. JAX also gives its maximum a start, and expands both.
 KEPT = ("{}", "(Reshape | Unsqueeze)({}, ...)", "Expand((Reshape | Unsqueeze)({}, ...), _)")
 PEAKS = [kept.format(peak) for kept in KEPT for peak in ("ReduceMax(x, ...)", "Max(ReduceMax(x, ...), _)")]
@@ -40,6 +42,7 @@ def softmax_in_parts(op: Builder, node: Node) -> Value | None:
     if op.opset not in node.opsets:
         return None
     x, axes = node.inputs[0], along(node)
+    require(math.prod(x.shape[axis] for axis in axes) <= MAX_ROW, f"its rows are longer than {MAX_ROW}")
     shifted = x - op.ReduceMax(x, axes)
     powers = op.Exp(shifted)
     total = op.ReduceSum(powers, axes)

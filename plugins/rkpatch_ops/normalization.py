@@ -9,11 +9,44 @@ from collections.abc import Sequence
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.axes import along, reduced_axes
+from rkpatch_ops.axes import along, rectangle, reduced_axes
 from rkpatch_ops.layout import reshape
-from rkpatch_ops.numeric import SMALLEST, cast
+from rkpatch_ops.numeric import SMALLEST, cast, uniform
 
 MAX_BAND = 1024  # channels that LRN may mix with a square matrix
+
+SPREAD = "Sqrt(Add(power := ReduceMean({}, ...), epsilon))"
+SQUARES = ("Pow({0}, 2)", "Mul({0}, {0})")
+WRITTEN_OUT = [
+    quotient.format(value, SPREAD.format(square.format(name)))
+    for value, name in (("d := Sub(x, mean := ReduceMean(x, ...))", "d"), ("x", "x"))
+    for square in SQUARES
+    for quotient in ("Div({}, {})", "Mul({}, Div(1, {}))")
+]
+
+
+@rule("LayerNormalization", "LpNormalization")
+def rows_as_batch(op: Builder, node: Node) -> Value | None:
+    """The same normalisation of the last axis, with each row as a sample of its own."""
+    x, *weights = filter(None, node.inputs)
+    if x.rank < 3 or along(node) != [x.rank - 1] or len(node.outputs) > 1 or op.opset not in node.opsets:
+        return None
+    require(all(weight.rank == 1 for weight in weights), "its weights differ from row to row")
+    return reshape(op, op.like(node, _rows(op, x), axis=-1), x.shape)
+
+
+@rule(*WRITTEN_OUT)
+def written_out_rows_as_batch(
+    op: Builder, node: Node, x: Value, power: Value, epsilon: Value, mean: Value | None = None, d: Value | None = None
+) -> Value | None:
+    """A layer or RMS normalisation that is written out, with each row as a sample of its own."""
+    means = [value.producer for value in (mean, power) if value and value.producer]
+    is_by_row = all(reduced_axes(item) == [x.rank - 1] and item.arg("keepdims") for item in means)
+    if x.rank < 3 or not is_by_row or (number := uniform(epsilon)) is None or node.output.shape != x.shape:
+        return None
+    rows = _rows(op, x)
+    centred = rows - op.ReduceMean(rows, [-1]) if d else rows
+    return reshape(op, centred / _root_mean_square(op, centred, [-1], number), x.shape)
 
 
 @rule("LayerNormalization")
@@ -36,6 +69,18 @@ def rms_normalization(op: Builder, node: Node) -> Value:
     wide = _widened(op, x)
     normal = wide / _root_mean_square(op, wide, _from_end(x, along(node)), node.arg("epsilon"))
     return cast(op, normal, scale.dtype) * scale
+
+
+@rule("InstanceNormalization")
+def instances_as_batch(op: Builder, node: Node) -> Value | None:
+    """The same normalisation with each channel as a sample of its own, and then the scale and the bias."""
+    x, scale, bias = node.inputs
+    batch, channels, *space = x.shape
+    if batch == 1 or channels == 1:
+        return None
+    samples = reshape(op, x, [batch * channels, 1, *rectangle(math.prod(space))])
+    normal = reshape(op, op.like(node, samples, [1.0], [0.0]), x.shape)
+    return normal * _by_channel(op, scale, x) + _by_channel(op, bias, x)
 
 
 @rule("InstanceNormalization")
@@ -104,6 +149,10 @@ def lrn(op: Builder, node: Node) -> Value:
 def _widened(op: Builder, x: Value) -> Value:
     """ONNX takes the statistics of a narrow type in float32."""
     return cast(op, x, np.float32) if x.dtype.itemsize < 4 else x
+
+
+def _rows(op: Builder, x: Value) -> Value:
+    return reshape(op, x, [math.prod(x.shape[:-1]), x.shape[-1]])
 
 
 def _from_end(x: Value, axes: Sequence[int]) -> list[int]:

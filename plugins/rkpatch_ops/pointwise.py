@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.axes import rectangle
 from rkpatch_ops.layout import reshape
 from rkpatch_ops.numeric import cast
 
@@ -15,6 +14,7 @@ BROADCASTING = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Where", "PRelu
 UNARY = ("Abs", "Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh")
 # On narrow integers, these give what they give on wide ones, cut to the same bits.
 INTEGRAL = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Abs", "Neg", "Relu", "Clip", "Equal", "Greater", "Less")
+ROW = 8  # elements that an NPU keeps together, so that it can reshape by them
 
 
 def _operands(node: Node) -> list[Value]:
@@ -23,7 +23,7 @@ def _operands(node: Node) -> list[Value]:
 
 @rule(*BROADCASTING, *UNARY)
 def pointwise_in_four_dimensions(op: Builder, node: Node) -> Value | None:
-    """The same operator on views with four dimensions. A vector becomes a rectangle, so that it has a width."""
+    """The same operator on views with four dimensions. A vector is cut into rows, if they come out even."""
     if op.opset not in node.opsets or node.opset < 7:
         return None
     shape, operands = node.output.shape, _operands(node)
@@ -54,7 +54,8 @@ def _groups(shape: tuple[int, ...], operands: list[tuple[int, ...]]) -> list[lis
 def _view(shape: tuple[int, ...], groups: list[list[int]]) -> list[int]:
     batch, *sizes = (math.prod(shape[axis] for axis in group) for group in groups)
     if len(sizes) < 2:
-        sizes = list(rectangle(math.prod(sizes)))
+        length = math.prod(sizes)
+        sizes = [length // ROW, ROW] if length % ROW == 0 else [length, 1]
     return [batch, *sizes] if len(sizes) == 3 else [batch, sizes[0], 1, sizes[1]]
 
 

@@ -102,6 +102,7 @@ def _pool_run(op: Builder, x: Value, run: Sequence[int]) -> Value:
     (batch, channels, height, width), axis = four_dimensions(x, run)
     axes = [axis]
     if axis == 2 and channels == 1:  # with one channel, most of an NPU would be idle
+        require(width <= SIDE, f"it would transpose planes of more than {SIDE} elements")
         sides = x.shape[2:] if x.rank == 4 and run == [1] else rectangle(width)
         view = transpose(op, reshape(op, x, [batch, height, *sides]), [0, 2, 1, 3])
     elif axis == 3 and width > SIDE:
@@ -132,7 +133,10 @@ def reduce_by_halving(op: Builder, node: Node) -> Value:
     """Combine one half of an axis with the other, until one element is left."""
     x, combine = node.inputs[0], op.Mul if node.op == "ReduceProd" else op.Max
     require(x.size > 0 and x.dtype != bool, "its input is empty, or of flags")
-    for axis in reduced_axes(node):
+    axes = reduced_axes(node)
+    if x.rank == 3 and 2 not in axes:  # a detector's anchors are too many for one row
+        x = reshape(op, x, [*x.shape[:2], *rectangle(x.shape[2])])
+    for axis in axes:
         odd_ones = []
         while (size := x.shape[axis]) > 1:
             odd_ones += [narrow(op, x, axis, size - 1, size)] if size % 2 else []

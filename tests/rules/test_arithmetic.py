@@ -61,6 +61,10 @@ def test_halves_round_to_even():
     holds(rounding.round_half_to_even, "Round(x)", x=x)
 
 
+def test_a_vector_is_cut_into_rows():
+    holds(pointwise.pointwise_in_four_dimensions, "Div(x, z)", x=noise(2, 24, 1, 1), z=noise(24, 1, 1, low=1))
+
+
 def test_broadcast_by_expanding():
     assert holds(pointwise.broadcast_by_expanding, "Div(z, x)", **TENSORS) == ["Expand", "Div"]
 

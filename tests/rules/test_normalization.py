@@ -24,6 +24,19 @@ def test_trailing_axes(shape, data):
     holds(rules.rms_normalization, f"RMSNormalization{attributes}(x, B)", opset=23, to=11, **tensors)
 
 
+@pytest.mark.parametrize("call", ["LayerNormalization(x, G, G)", "LpNormalization<axis=2>(x)"])
+def test_rows_as_batch(call):
+    holds(rules.rows_as_batch, call, x=noise(2, 3, 4), G=noise(4))
+
+
+@pytest.mark.parametrize("start", ["m = ReduceMean(x, A) d = Sub(x, m)", "d = Relu(x)"])
+@pytest.mark.parametrize("end", ["y = Div(d, s)", "r = Div(ONE, s) y = Mul(r, d)"])
+def test_written_out_rows_as_batch(start, end):
+    body = f"{start} p = Mul(d, d) v = ReduceMean(p, A) w = Add(v, E) s = Sqrt(w) {end}"
+    holds(rules.written_out_rows_as_batch, body, x=noise(2, 3, 4), A=[-1], E=0.1, ONE=1.0)
+    declines(rules.written_out_rows_as_batch, body, x=noise(2, 3, 4), A=[1], E=0.1, ONE=1.0)
+
+
 def test_float16_statistics_are_float32():
     x, g = (noise(2, 8) * 1000).astype(np.float16), np.ones(8, np.float16)
     holds(rules.layer_normalization, 'n, "", y = LayerNormalization(x, G)', to=11, x=x, G=g)
@@ -33,6 +46,8 @@ def test_float16_statistics_are_float32():
 def test_by_channel(shape):
     tensors = {"x": noise(*shape), "g": noise(shape[1]), "B": noise(shape[1], seed=1), "V": noise(shape[1], low=1)}
     holds(rules.instance_normalization, "InstanceNormalization<epsilon=0.1>(x, g, B)", **tensors)
+    if min(shape[:2]) > 1:
+        holds(rules.instances_as_batch, "InstanceNormalization<epsilon=0.1>(x, g, B)", **tensors)
     holds(rules.batch_normalization, "BatchNormalization(x, g, B, B, V)", **tensors)
 
 

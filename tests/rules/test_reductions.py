@@ -47,7 +47,7 @@ def test_reduction_in_four_dimensions(kind, shape, keep, data):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((1, 257, 6, 5), 1), ((1, 8400, 11), 2), ((1, 11, 8400), 1), ((2, 9000), 1), ((1, 2, 9, 23), 3)]
+    ("shape", "axis"), [((1, 257, 6, 5), 1), ((1, 8400, 11), 2), ((1, 11, 840), 1), ((2, 9000), 1), ((1, 2, 9, 23), 3)]
 )
 def test_pools_over_long_axes_of_negative_values(shape, axis):
     holds(rules.reduce_max_as_pools, "ReduceMax(x, A)", x=noise(*shape, high=-1), A=[axis])

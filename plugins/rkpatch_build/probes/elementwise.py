@@ -24,6 +24,8 @@ GELUS = (
 )
 INVERSE_RMS = "Div(1, Sqrt(Add(ReduceMean(Pow(x, 2), ...), _)))"
 IN_RMS_NORM = f"inside('Mul(x, {INVERSE_RMS})', 'Mul({INVERSE_RMS}, x)')"
+IN_NORM = "inside('Div(_, Sqrt(Add(ReduceMean(...), _)))')"
+ROWS, LONG_ROWS = "float[2,4,1040]", "min(x.shape[:2]) > 1 and x.shape[1] % 16 and prod(x.shape[2:]) > 1024"
 SPREAD = "p = Pow(d, two) v = ReduceMean(p, a) w = Add(v, e) s = Sqrt(w)"
 
 
@@ -65,8 +67,8 @@ def _activations() -> Iterator[Probe]:
     yield form("Erf", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, hopeful=True)
     yield form(
         "Exp",
-        "inside('Div(e := Exp(_), ReduceSum(e, ...))') and len(y.readers) == 2 and any(z.rank == y.rank"
-        " and sum(a != b for a, b in zip(y.shape, z.shape)) == 1 for z in y.results)",
+        "inside('Div(e := Exp(_), ReduceSum(e, ...))') and len(y.readers) == 2 and max(y.shape) <= 16384"
+        " and any(z.rank == y.rank and sum(a != b for a, b in zip(y.shape, z.shape)) == 1 for z in y.results)",
         "in a softmax that is written out",
         example("e = Exp(x) s = ReduceSum(e, a) y = Div(e, s)", a=[1]),
         hopeful=True,
@@ -186,7 +188,7 @@ def _reductions() -> Iterator[Probe]:
     yield form(
         "ReduceMean",
         "any(axis % x.rank == 0 for axis in axes) and len(axes) < x.rank and (len(axes) > 1 or x.rank != 4)"
-        " and y.readers == ['Add'] and inside('Div(_, Sqrt(Add(ReduceMean(...), _)))')",
+        f" and {IN_NORM}",
         "in a normalisation over the batch",
         example(
             f"m = ReduceMean(x, a) d = Sub(x, m) {SPREAD} y = Div(d, s)",
@@ -231,6 +233,21 @@ def _normalisations() -> Iterator[Probe]:
         "any(outputs[1:])",
         "with its mean or deviation as an output",
         example(layer_norm(-1, "n, m, d") + " a = Add(n, m) y = Mul(a, d)", s=(8,)),
+    )
+    yield form(
+        "InstanceNormalization",
+        f"{LONG_ROWS} and (x.rank == 3 or x.producer == 'Reshape')",
+        "of a batch of long rows",
+        example("InstanceNormalization(x, s, s)", x=ROWS, s=(4,)),
+    )
+    for op, body in (("LayerNormalization", layer_norm(-1)), ("LpNormalization", "LpNormalization(x)")):
+        when = f"x.rank == 3 and axis in (2, -1) and {LONG_ROWS}"
+        yield form(op, when, "of a batch of long rows", example(body, x=ROWS, s=(1040,)))
+    yield form(
+        "ReduceMean",
+        f"x.rank == 3 and axes in ([2], [-1]) and {LONG_ROWS} and {IN_NORM}",
+        "in a normalisation of a batch of long rows",
+        example(f"{SPREAD} y = Div(d, s)", d=ROWS, x=0.0, a=[-1], two=2.0, e=1e-3),
     )
     yield form(
         "LpNormalization",
