@@ -6,7 +6,7 @@ import functools
 import math
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.numeric import is_float, polynomial, scaled
+from rkpatch_ops.numeric import cast, is_float, polynomial, scaled
 
 # A minimax fit of atanh(erf(x)) / x in x^2, up to where erf is 1 in float32. Its relative error is 6e-5.
 ERF, ERF_END = (1.12831393, 0.10364078, -0.00161515), 4.0
@@ -42,9 +42,9 @@ def clip(op: Builder, node: Node) -> Value:
 
 @rule("ThresholdedRelu")
 def thresholded_relu(op: Builder, node: Node) -> Value:
-    """x where x > alpha, else 0"""
-    (x,) = node.inputs
-    return op.Where(op.Greater(x, node.arg("alpha")), x, 0)
+    """x * (x > alpha), with x clipped so that -infinity gives 0"""
+    (x,), alpha = node.inputs, node.arg("alpha")
+    return op.Clip(x, alpha) * cast(op, op.Greater(x, alpha), x.dtype)
 
 
 @rule("Shrink")

@@ -6,7 +6,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.axes import along
-from rkpatch_ops.numeric import cast, require_signed
+from rkpatch_ops.numeric import cast, is_float, require_signed
 
 
 @rule("ArgMax", "ArgMin")
@@ -45,6 +45,15 @@ def smallest_as_largest(op: Builder, node: Node) -> list[Value] | None:
     require_signed(node.inputs[0])
     values, indices = op.like(node, -node.inputs[0], largest=None)
     return [-values, indices]
+
+
+@rule("Max(a, b)")
+def max_as_relu(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
+    """a + relu(b - a)
+
+    It rounds to the size of the larger operand, so it comes after the forms that keep a Max.
+    """
+    return a + op.Relu(b - a) if is_float(a) and not (a.is_constant or b.is_constant) else None
 
 
 @rule("Hardmax")

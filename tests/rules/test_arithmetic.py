@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from formulas import SHAPES, declines, holds, noise
 from rkpatch_ops import arithmetic as rules
-from rkpatch_ops import pointwise, rounding
+from rkpatch_ops import pointwise, rounding, selection
 
 TENSORS = {
     "x": noise(2, 3), "z": noise(3, seed=1), "p": noise(2, 3, low=0.1), "i": np.arange(-3, 3).reshape(2, 3),
@@ -41,6 +41,7 @@ TENSORS = {
         (rules.power_of_one_type, "Pow(x, j)"),
         (rules.power_of_one_type, "Pow(i, N)"),
         (rules.sqrt, "Sqrt(p)"),
+        (selection.max_as_relu, "Max(x, z)"),
         (rounding.ceil, "Ceil(x)"),
         (rounding.floored_modulo, "Mod(i, j)"),
         (rounding.truncated_modulo, "Mod<fmod=1>(i, j)"),
