@@ -105,6 +105,13 @@ def kernel_in_pieces(op: Builder, node: Node) -> Value | None:
     return functools.reduce(op.Add, terms)
 
 
+@rule("Conv", "ConvTranspose")
+def computed_bias_apart(op: Builder, node: Node) -> Value | None:
+    """Conv(x, w) + b, for a bias that is not a constant."""
+    bias = node.input("B")
+    return _with_bias(op, node, op.like(node, B=None)) if bias and not bias.is_constant else None
+
+
 @rule("ConvTranspose")
 def transposed_by_zero_insertion(op: Builder, node: Node) -> Value:
     """Spread the input out by the stride, with a Resize and a mask, and convolve it with the flipped kernel."""

@@ -16,9 +16,11 @@ LONG_AXIS = 8192  # what the size registers of most NPUs hold
 
 def sift(op: Builder, x: Value, tap: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Value:
     """One tap of each window, by a depthwise Conv."""
-    one_hot = np.zeros([x.shape[1], 1, *kernel])
-    one_hot[:, 0, *tap] = 1
-    return op.Conv(x, one_hot, group=x.shape[1], kernel_shape=kernel, strides=strides)
+    one_hot = np.zeros(kernel)
+    one_hot[tuple(tap)] = 1
+    return op.Conv(
+        x, np.tile(one_hot, [x.shape[1], 1] + [1] * len(kernel)), group=x.shape[1], kernel_shape=kernel, strides=strides
+    )
 
 
 def excerpt(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.lattice import LONG_AXIS, along, in_blocks, resized, sift
 from rkpatch_ops.layout import reshape
-from rkpatch_ops.picking import pick
+from rkpatch_ops.picking import pick, runs
 from rkpatch_ops.windows import Span, attributes, padded_spans, require_planar, spans
 
 SHORT = 7  # the longest kernel and stride of most NPUs' pools
@@ -91,7 +91,7 @@ def max_pool_by_taps(op: Builder, node: Node) -> Value | None:
     y = node.inputs[0]
     for axis, span in enumerate(spans(node), 2):
         require(span.kernel <= MAX_TAPS, f"the kernel has more than {MAX_TAPS} taps")
-        y = functools.reduce(op.Max, [pick(op, y, tap, axis) for tap in _taps(span).T])
+        y = functools.reduce(op.Max, [_read(op, y, tap, axis) for tap in _taps(span).T])
     return y
 
 
@@ -110,11 +110,16 @@ def max_pool_indices(op: Builder, node: Node) -> list[Value] | Value | None:
     for tap in itertools.product(*(_taps(span).T[::-1] for span in window)):
         read = x
         for axis, positions in enumerate(tap, 2):
-            read = pick(op, read, positions, axis)
+            read = _read(op, read, positions, axis)
         place = op.constant(np.ravel_multi_index(np.ix_(*tap), sizes, order=order), np.int64)  # type: ignore[call-overload]
         found = op.Where(op.Less(read, y), found or place, place)
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sizes))
     return [y, op.Add(found, planes * math.prod(sizes))]
+
+
+def _read(op: Builder, x: Value, positions: np.ndarray, axis: int) -> Value:
+    """One Slice or one Gather. The many small slices that taps would share can hang a compiler."""
+    return pick(op, x, positions, axis) if len(runs(positions)) == 1 else op.Gather(x, positions, axis=axis)
 
 
 def _taps(span: Span) -> np.ndarray:
@@ -147,6 +152,8 @@ def average_pool_as_convolution(op: Builder, node: Node) -> Value:
     y, factor = _mean(op, x, window), np.ones(())
     for axis, (span, padded) in enumerate(zip(window, padded_spans(node)), 2):
         low, high = (-padded.before, span.size + padded.after) if node.arg("count_include_pad") else (0, span.size)
+        is_disputed = node.arg("count_include_pad") and span.dilation > 1 and span.after > padded.after
+        require(not is_disputed, "ONNX and its runtime disagree on what a dilated window past the pads is divided by")
         counted = ((span.positions >= low) & (span.positions < high)).sum(1)
         factor = factor * along(span.kernel / np.maximum(counted, 1), axis, x.rank)
     return y if (factor == 1).all() else y * factor.reshape(1, 1, *y.shape[2:])

@@ -15,6 +15,7 @@ from rkpatch_ops.picking import pick
 
 MAX_MATRIX = 1 << 20  # weights for one axis
 MAX_TAPS = 64
+TIE = 1e-6  # how near to the middle between two pixels counts as the middle
 COORDINATES = "coordinate_transformation_mode"
 
 
@@ -38,23 +39,32 @@ class Taps(NamedTuple):
 
 
 @rule("Upsample", "Resize")
-def resize_across_11(op: Builder, node: Node) -> Value | None:
+def resize_since_11(op: Builder, node: Node) -> Value | None:
     """Upsample, and Resize before opset 11, are the later Resize with asymmetric coordinates."""
-    x, mode = node.inputs[0], node.arg("mode").removeprefix("bi")
-    if node.opset < 11 and op.opset >= 11 and node.opset >= 7:
-        scales = node.arg("scales")
-        roundings = {_rounding(node, scale) for scale in scales if scale != 1} if mode == "nearest" else set()
-        require(len(roundings) <= 1, "it rounds up on one axis and down on another")
-        rounding = next(iter(roundings), "floor")
-        return op.Resize(x, scales=scales, mode=mode, nearest_mode=rounding, **{COORDINATES: "asymmetric"})
-    if op.opset >= 11 or op.opset < 7 or op.opset in node.opsets:
+    if not 7 <= node.opset < 11 <= op.opset:
         return None
-    axes = _axes(node)
-    require(mode != "cubic" and all(map(functools.partial(_is_classic, node), axes)), "it samples at other places")
-    require(op.opset == 10 or all(axis.scale >= 1 for axis in axes), "Upsample cannot shrink")
-    return op.at(op.opset).call(
-        "Resize" if op.opset == 10 else "Upsample", x, scales=[a.scale for a in axes], mode=mode
-    )
+    mode, roundings = node.arg("mode").removeprefix("bi"), set()
+    if node.op == "Resize" and mode == "nearest":
+        roundings = {_rounding(node, scale) for scale in node.arg("scales") if scale != 1}
+    require(len(roundings) <= 1, "it rounds up on one axis and down on another")
+    attrs = {"mode": mode, "nearest_mode": next(iter(roundings), "floor"), COORDINATES: "asymmetric"}
+    return op.Resize(node.inputs[0], scales=node.input("scales") or node.arg("scales"), **attrs)
+
+
+@rule("Upsample", "Resize")
+def resize_before_11(op: Builder, node: Node) -> Value | None:
+    """The older Resize, or Upsample, where their asymmetric coordinates sample at the same places."""
+    if not 7 <= op.opset < 11 or op.opset in node.opsets:
+        return None
+    mode, scales = node.arg("mode").removeprefix("bi"), node.arg("scales")
+    is_plain = node.arg(COORDINATES, "asymmetric") == "asymmetric" and not node.arg("axes")
+    is_plain &= mode == "linear" or (mode == "nearest" and node.arg("nearest_mode", "floor") == "floor")
+    if not (is_plain and scales and min(scales) >= 1):  # then it depends on the sizes
+        axes = _axes(node)
+        require(mode != "cubic" and all(_is_classic(node, axis) for axis in axes), "it samples at other places")
+        scales = [axis.scale for axis in axes]
+    require(op.opset == 10 or min(scales) >= 1, "Upsample cannot shrink")
+    return op.at(op.opset).call("Resize" if op.opset == 10 else "Upsample", node.inputs[0], scales=scales, mode=mode)
 
 
 def _is_classic(node: Node, axis: Axis) -> bool:
@@ -158,6 +168,8 @@ def _axes(node: Node) -> list[Axis]:
 def _changes(node: Node) -> list[Taps]:
     """The axes that change, those that shrink first."""
     axes = sorted(_axes(node), key=lambda axis: axis.scale)
+    if not _crops(node) and (node.arg("antialias") or node.inputs[0].shape == node.output.shape):
+        axes = [axis for axis in axes if axis.length != axis.size]  # ONNX Runtime copies these, whatever the scale
     return [_taps(node, axis) for axis in axes if (axis.scale, axis.start, axis.end) != (1, 0, 1)]
 
 
@@ -177,7 +189,8 @@ def _places(node: Node, axis: Axis) -> np.ndarray:
         case "tf_crop_and_resize":
             return start * (size - 1) + i * (end - start) * (size - 1) / (length - 1)
         case "half_pixel_symmetric":
-            return size / 2 * (1 - length / (scale * size)) + (i + 0.5) / scale - 0.5
+            offset = size / 2 * (1 - length / (scale * size))
+            return (offset + (i.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
         case "pytorch_half_pixel" if length == 1:
             return i
         case _:
@@ -195,8 +208,8 @@ def _taps(node: Node, axis: Axis) -> Taps:
         nearest = {
             "floor": np.floor(places),
             "ceil": np.ceil(places),
-            "round_prefer_floor": np.ceil(places - 0.5),
-            "round_prefer_ceil": np.floor(places + 0.5),
+            "round_prefer_floor": np.ceil(places - 0.5 - TIE),
+            "round_prefer_ceil": np.floor(places + 0.5 + TIE),
         }[_rounding(node, float(axis.scale))]
         return Taps(axis.number, nearest.clip(0, axis.size - 1).astype(int), inside.astype(float))
     squeeze = min(float(axis.scale), 1) if node.arg("antialias") else 1

@@ -75,6 +75,12 @@ def test_line_as_row(op):
     check_rule(windows.line_as_row, single(op, [2, 3, 9], (3, 3, 3), (3,), strides=[2], pads=[1, 2]))
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_computed_bias(op):
+    assert "Add" in ops_of(check_rule(convolution.computed_bias_apart, single(op, [2, 3, 9], (3, 3, 3), [3])))
+    check_declines(convolution.computed_bias_apart, single(op, [2, 3, 9], (3, 3, 3), (3,)))
+
+
 @pytest.mark.parametrize("rule", [convolution.pad_after_pointwise, convolution.pad_before_convolution])
 def test_pads_apart(rule):
     check_rule(rule, single("Conv", [2, 4, 5, 6], (6, 2, 1, 1), (6,), group=2, pads=[1, 0, 2, 3]))

@@ -58,6 +58,7 @@ def test_unpool(is_constant):
 
 @given(window_attributes(), FLAGS, FLAGS)
 def test_average(window, ceil_mode, counts_pads):
+    assume(not (ceil_mode and counts_pads and max(window[1]["dilations"]) > 1))
     model = pool("AveragePool", window, ceil_mode=ceil_mode, count_include_pad=counts_pads)
     check_rule(pooling.average_pool_as_convolution, model, opset=11)
 
@@ -91,5 +92,9 @@ def test_declines():
     check_declines(pooling.global_pool_of_square, single("GlobalMaxPool", [1, 1, 8209]), "no factors")
     padded = single("AveragePool", [1, 1, 30], kernel_shape=[9], strides=[9], pads=[1, 1])
     check_declines(pooling.pool_by_blocks, padded, "over pads")
+    disputed = single(
+        "AveragePool", [1, 1, 4], kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, count_include_pad=1
+    )
+    check_declines(pooling.average_pool_as_convolution, disputed, "disagree")
     hanging = single("AveragePool", [1, 1, 4], kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1)
     check_declines(windows.explicit_pads, hanging, "hangs over")

@@ -57,14 +57,24 @@ def test_aspect_ratio(policy):
 @pytest.mark.parametrize(("op", "opset", "scale"), [("Upsample", 9, 2.5), ("Resize", 10, 3.0), ("Resize", 10, 0.6)])
 def test_up_across_11(op, opset, scale, mode):
     model = single(op, PICTURE, np.array([1, 1, scale, scale]), opset=opset, mode=mode)
-    assert ops_of(check_rule(resize.resize_across_11, model, opset=13)) == ["Resize"]
+    assert ops_of(check_rule(resize.resize_since_11, model, opset=13)) == ["Resize"]
 
 
 @pytest.mark.parametrize(("opset", "op"), [(10, "Resize"), (9, "Upsample"), (7, "Upsample")])
 def test_down_across_11(opset, op):
     doubled = PICTURE, None, np.array([1.0, 1, 2, 2])
-    assert ops_of(check_rule(resize.resize_across_11, single("Resize", *doubled), opset=opset)) == [op]
-    check_declines(resize.resize_across_11, single("Resize", *doubled, mode="linear"), "other places", opset=opset)
+    assert ops_of(check_rule(resize.resize_before_11, single("Resize", *doubled), opset=opset)) == [op]
+    check_declines(resize.resize_before_11, single("Resize", *doubled, mode="linear"), "other places", opset=opset)
+
+
+def test_open_sizes_cross_11():
+    def model(*operands, **attrs):
+        return single("Resize", "float[1,2,H,W]", *operands, np.array([1.0, 1, 2, 2]), mode="linear", **attrs)
+
+    newer = model(None, **{resize.COORDINATES: "asymmetric"})
+    inputs = {"x0": np.arange(24).reshape(1, 2, 3, 4)}
+    check_rule(resize.resize_before_11, newer, opset=9, inputs=inputs)
+    check_rule(resize.resize_since_11, model(opset=10), opset=13, inputs=inputs)
 
 
 def test_declines():

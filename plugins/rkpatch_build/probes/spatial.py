@@ -12,7 +12,7 @@ SIGNAL = (1, 4, 9000)
 
 PLANAR = "x.rank <= 4 and "
 # A compiler may halve a stride until it fits, so what counts is its odd factor. 4096 stands for any power of 2.
-ODD_STRIDE = "any(n > 1 and all(odd * 4096 % s for odd in (3, 5, 7)) for s, n in zip(strides, y.shape[2:]))"
+ODD_STRIDE = "any(all(odd * 4096 % s for odd in (3, 5, 7)) for s in strides) and x.shape[2:] != "  # the kernel
 IS_LONG = "max(x.shape[2:]) > 8192", "along an axis above 8192"
 IS_SAME = "auto_pad in ('SAME_UPPER', 'SAME_LOWER')"
 # The last window of `ceil_mode` ends past the pads.
@@ -48,10 +48,17 @@ def _convolutions() -> Iterator[Probe]:
     yield conv("x.rank == 3", "over one axis", "", LINE, (16, 16, 3))
     yield conv(IS_SAME, "with auto_pad", 'auto_pad="SAME_LOWER"', PICTURE, (16, 16, 2, 2))
     yield conv("not inputs[1].constant", "with computed weights", "", PICTURE, "float[8,16,3,3]")
+    biased = _call("Conv", LINE, "group=16", w="float[16,1,4]", b="float[16]")
+    yield _form(
+        "Conv",
+        "inputs[2] and not inputs[1].constant and not inputs[2].constant",
+        "with computed weights and bias",
+        biased,
+    )
     yield conv("1 < group < x.shape[1]", "in groups", "group=4", PICTURE, (16, 4, 3, 3))
     yield conv("1 < group == x.shape[1] < y.shape[1]", "with a depth multiplier", "group=16", PICTURE, (32, 1, 3, 3))
     yield conv("max(strides) > 7", "with a stride above 7", "strides=[16,16]", (1, 3, 32, 32), (16, 3, 16, 16))
-    yield conv(ODD_STRIDE, "with a stride that has an odd factor above 7", "strides=[9,9]", LARGER, small)
+    yield conv(ODD_STRIDE + kernel, "with a stride that has an odd factor above 7", "strides=[9,9]", LARGER, small)
     yield conv(f"max({kernel}) > 31", "with a kernel above 31", "", (1, 8, 4, 100), (8, 8, 1, 65))
     yield conv("max(pads) > 15", "with a pad above 15", "pads=[16,16,16,16]", PICTURE, small)
     yield conv("max(dilations) > 32", "with a dilation above 32", "dilations=[36,36]", (1, 16, 80, 80), small)
@@ -90,13 +97,19 @@ def _pools() -> Iterator[Probe]:
         yield pool(op, "x.rank == 3", "over one axis", "[3], strides=[2]", x=LINE)
         yield pool(op, "max(dilations) > 1", "with dilations", "[3,3], dilations=[2,2]", "[9,9], dilations=[2,2]")
         yield pool(op, "max(kernel_shape) > 7", "with a kernel above 7", "[13,13]")
-        yield pool(op, ODD_STRIDE, "with a stride that has an odd factor above 7", "[11,11], strides=[11,11]")
+        yield pool(
+            op, ODD_STRIDE + "kernel_shape", "with a stride that has an odd factor above 7", "[11,11], strides=[11,11]"
+        )
         yield pool(op, *IS_LONG, "[2], strides=[2]", x=SIGNAL)
         yield _form(f"Global{op}", "x.rank == 3", "over one axis", _call(f"Global{op}", LINE))
+        mono = _call(f"Global{op}", (1, 1, 7))
+        yield _form(f"Global{op}", "x.rank == 3 and x.shape[1] == 1", "over one axis of one channel", mono)
         yield _form(f"Global{op}", *IS_LONG, _call(f"Global{op}", SIGNAL))
 
     op, hanging = "MaxPool", "[3,3], strides=[2,2], ceil_mode=1"
     yield pool(op, OVERHANGS, "with ceil_mode", hanging)
+    long = "[9], strides=[5], ceil_mode=1"
+    yield pool(op, f"max(kernel_shape) > 7 and {OVERHANGS}", "with ceil_mode and a kernel above 7", long, x=(2, 8, 13))
     yield pool(op, IS_SAME, "with auto_pad", '[2,2], auto_pad="SAME_LOWER"')
     lopsided = "max(kernel_shape) > 7 and any(2 * pad > k for pad, k in zip(pads, kernel_shape * 2))"
     yield pool(op, lopsided, "with a kernel above 7 that is padded by over half", "[9,9], pads=[8,8,8,8]")
@@ -178,8 +191,8 @@ def _pads() -> Iterator[Probe]:
     is_mono = "x.shape[:-1] == [1, 1]"
     mirrors = f"mode != 'constant' and any(a != b > 8192 for a, b in {SIZES}) and not {is_mono}"
     yield pad(mirrors, "that mirrors an axis above 8192", "reflect", [0, 0, 8] * 2, SIGNAL)
-    mono = f"mode != 'constant' and {is_mono} and y.size > 1024"
-    yield pad(mono, "that mirrors one long signal", "reflect", [0, 0, 8] * 2, (1, 1, 9000))
+    mono = f"mode != 'constant' and {is_mono} and 1024 < y.size <= 8192"
+    yield pad(mono, "that mirrors one long signal", "reflect", [0, 0, 8] * 2, (1, 1, 2000))
     yield operator("CenterCropPad", _call("CenterCropPad", PICTURE, to=[1, 16, 6, 10]))
 
 
