@@ -43,3 +43,10 @@ def choose_in_float32(op: Builder, node: Node) -> list[Value] | None:
     results = op.like(node, *node.inputs[:first], *wide)
     pairs = zip(node.outputs, results if isinstance(results, list) else [results])
     return [op.Cast(new, to=old.dtype) if old and new.dtype != old.dtype else new for old, new in pairs]
+
+
+@rule("ReduceSum")
+def unsigned_sum_in_int64(op: Builder, node: Node) -> Value | None:
+    """The sum of unsigned integers as int64, cast back. Both wrap around alike."""
+    x = node.inputs[0]
+    return op.Cast(op.like(node, op.Cast(x, to=np.int64)), to=x.dtype) if x.dtype.kind == "u" else None

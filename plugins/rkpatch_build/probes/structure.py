@@ -10,6 +10,7 @@ from rkpatch_build.probes.model import MAP, Example, Probe, example, form, opera
 
 VOLUME = "float[1,3,4,4,6]"
 HIGH_RANK = "of more than four axes"
+WEIGHTS = "DequantizeLinear(...)"
 CONSTANT = "inputs[1].constant"
 
 
@@ -166,7 +167,8 @@ def _converting() -> Iterator[Probe]:
     body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, z) m = MatMul(d, k)"
     body += " p = Add(m, b) r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z)"
     linear = example(body, x="float[1,8]", w=w[..., 0, 0], b=(16,), s=0.01, z=np.int8(0))
-    when = "x.rank == 2 and inside('QuantizeLinear(Add(MatMul(_, DequantizeLinear(...)), _), ...)')"
+    layers = [f"QuantizeLinear(Add(MatMul(_, {k}), _), ...)" for k in (WEIGHTS, f"Transpose({WEIGHTS})")]
+    when = f"x.rank == 2 and inside({', '.join(map(repr, layers))})"
     yield form("MatMul", when, "with quantized weights and a bias", linear)
     bare = example("k = DequantizeLinear<axis=0>(w, s) y = Conv(x, k)", w=w, s=s)
     yield form("DequantizeLinear", "x.constant and len(inputs) < 3", "of weights with no zero point", bare)
