@@ -59,9 +59,12 @@ def _slide(op: Builder, x: Value, kernels: np.ndarray, hop: int, frames: int) ->
     count, length = kernels.shape
     steps = -(-length // hop)
     by_hop = np.pad(kernels, [(0, 0), (0, steps * hop - length)]).reshape(count, 1, steps, hop)
-    if surplus := x.shape[1] - (frames + steps - 1) * hop:
-        x = op.Slice(x, [0], [-surplus], [1]) if surplus > 0 else op.Pad(x, [0, 0, 0, -surplus])
-    x = transpose(op, reshape(op, x, [x.shape[0], 1, frames + steps - 1, hop]), [0, 3, 1, 2])
+    (batch, samples), needed = x.shape, (frames + steps - 1) * hop
+    if samples < needed:
+        x = op.Pad(x, [0, 0, 0, needed - samples])
+    elif samples > needed:  # as a column, since NPUs cannot cut a long last axis
+        x = narrow(op, reshape(op, x, [batch, 1, samples, 1]), 2, 0, needed)
+    x = transpose(op, reshape(op, x, [batch, 1, frames + steps - 1, hop]), [0, 3, 1, 2])
     return transpose(op, op.Conv(x, by_hop.transpose(0, 3, 1, 2), kernel_shape=[1, steps]), [0, 2, 3, 1])
 
 
