@@ -188,10 +188,9 @@ def _pads() -> Iterator[Probe]:
     channels = "x.rank == 4 and x.shape[1] != y.shape[1]"
     yield pad(channels, "of the channels", "constant", [0, 1, 0, 0, 0, 2, 0, 0])
     yield pad(f"{channels} and {several}", "of the channels and another axis", "constant", [0, 1, 1, 1] * 2)
-    is_mono = "x.shape[:-1] == [1, 1]"
-    mirrors = f"mode != 'constant' and any(a != b > 8192 for a, b in {SIZES}) and not {is_mono}"
+    mirrors = f"mode != 'constant' and any(a != b > 8192 for a, b in {SIZES})"
     yield pad(mirrors, "that mirrors an axis above 8192", "reflect", [0, 0, 8] * 2, SIGNAL)
-    mono = f"mode != 'constant' and {is_mono} and 1024 < y.size <= 8192"
+    mono = "mode != 'constant' and x.shape[:-1] == [1, 1] and 1024 < y.size <= 8192"
     yield pad(mono, "that mirrors one long signal", "reflect", [0, 0, 8] * 2, (1, 1, 2000))
     yield operator("CenterCropPad", _call("CenterCropPad", PICTURE, to=[1, 16, 6, 10]))
 
