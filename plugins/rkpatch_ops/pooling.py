@@ -178,7 +178,8 @@ def lp_pool_as_mean(op: Builder, node: Node) -> Value:
     size = op.Abs(x)
     if p == 1:
         return mean(size) * taps
-    peak = op.GlobalMaxPool(size) + LEAST_SCALE
+    planes = size if x.rank <= 4 else reshape(op, size, [*x.shape[:3], math.prod(x.shape[3:])])
+    peak = reshape(op, op.GlobalMaxPool(planes) + LEAST_SCALE, [*x.shape[:2]] + [1] * (x.rank - 2))
     share = size / peak
     root = op.Sqrt(mean(share * share)) if p == 2 else op.Pow(mean(op.Pow(share, float(p))), 1 / p)
     return root * peak * taps ** (1 / p)
