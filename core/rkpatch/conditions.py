@@ -36,12 +36,18 @@ class Operand:
     rank = property(lambda self: self.value.rank)
     size = property(lambda self: self.value.size)
     dtype = property(lambda self: self.value.dtype.name)
-    constant = property(lambda self: self.value.is_constant)
+    constant = property(lambda self: _is_weight(self.value))
     producer = property(lambda self: self.value.producer.op if self.value.producer else None)
     readers = property(lambda self: [reader.op for reader in self.value.readers])
     used = property(lambda self: self.value.is_output or bool(self.value.readers))
     sources = property(lambda self: [Operand(value) for node in self.value.inputs for value in node.inputs])
     results = property(lambda self: [Operand(reader.output) for reader in self.value.readers])
+
+
+def _is_weight(value: Value) -> bool:
+    """A constant, or one that a quantized model stores as integers."""
+    node = value.producer
+    return value.is_constant or bool(node and node.op == "DequantizeLinear" and all(v.is_constant for v in node.reads))
 
 
 FIELDS = {name for name, member in vars(Operand).items() if isinstance(member, property)}

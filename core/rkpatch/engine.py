@@ -22,7 +22,7 @@ from rkpatch.report import Dropped, Rewrite
 from rkpatch.rules import Rule
 from rkpatch.runtime import Sample
 from rkpatch.samples import Trace
-from rkpatch.verify import Verdict, Verifier, signature
+from rkpatch.verify import SMALL, Verdict, Verifier, signature
 
 log = logging.getLogger("rkpatch")
 
@@ -65,6 +65,7 @@ class Engine:
     def __post_init__(self) -> None:
         self._journal = Journal()
         self._verdicts: dict[Hashable, Verdict] = {}
+        self._stuck: dict[Hashable, str] = {}  # a node on which every rule failed, by its situation
         self._to_force = [rule for rule in self.rules if rule.name in self.forced]
 
     def mend(self, graph: Graph, sample: Sample) -> bool:
@@ -103,8 +104,13 @@ class Engine:
         """Apply the best chain for a node: the first that leaves no finding, or else the cheapest."""
         if not node.is_linked or not self.judge.findings(node):
             return None
+        candidates = list(self._candidates(node))
+        situation = None if stack else _situation(node, candidates, self.judge)
+        if twin := self._stuck.get(situation):
+            self.declines |= {(node.name, r.name): self.declines.get((twin, r.name), "") for r, _ in candidates}
+            return None
         best: tuple[Cost, Rule, Match] | None = None
-        for rule, match in self._candidates(node):
+        for rule, match in candidates:
             mark = self._journal.mark()
             if (chain := self._try(rule, match, stack)) is None:
                 continue
@@ -117,6 +123,8 @@ class Engine:
             elif best is None or chain.cost < best[0]:
                 best = chain.cost, rule, match
             self._journal.rollback(mark)
+        if best is None and situation:
+            self._stuck[situation] = node.name
         return self._try(best[1], best[2], stack) if best else None
 
     def _candidates(self, node: Node) -> Iterator[tuple[Rule, Match]]:
@@ -219,6 +227,16 @@ def _neighbourhood(match: Match) -> list[Node]:
     producers = [value.producer for node in match.nodes for value in node.reads if value.producer]
     readers = [reader for node in match.nodes for value in node.writes for reader in value.readers]
     return list(dict.fromkeys([*match.nodes, *producers, *readers]))
+
+
+def _situation(node: Node, candidates: Sequence[tuple[Rule, Match]], judge: Judge) -> Hashable:
+    """All that decides what the rules make of a node. Blocks repeat in a network, and so do sweeps over it."""
+    near = _neighbourhood(Match(tuple(dict.fromkeys([node, *(n for _, match in candidates for n in match.nodes)]))))
+    inner = {value for other in near for value in other.writes}
+    leaves = [value for other in near for value in other.reads if value not in inner]
+    weights = tuple(value.name for value in node.reads if value.is_constant and value.size > SMALL)
+    ends = [value for other in near for value in other.writes]
+    return signature(ends, leaves), weights, tuple(judge.findings(node)), tuple(v.range for v in node.reads)
 
 
 def _loop(stack: Stack, start: int) -> Exception:

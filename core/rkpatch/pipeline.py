@@ -172,7 +172,7 @@ def _conclude(job: Job) -> None:
     report.ok = not blocked and report.verification.status != "failed"
     if blocked:
         report.verdict = f"{len(blocked)} node{'s' * (len(blocked) > 1)} cannot be made to run on {report.target}."
-        if cut := obstacles.advise_cut(graph, blocked):
+        if not job.options.split and (cut := obstacles.advise_cut(graph, blocked)):
             report.next_step = f"To run the rest on the host, pass --split, or cut the model with {cut}"
     elif not report.ok:
         report.verdict = "The patched model computes other values than the original."

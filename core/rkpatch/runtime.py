@@ -118,7 +118,7 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
 
 
 def _trips_onnxruntime(node: Node) -> bool:
-    """It leaves the dilation out of a pool's automatic padding and of some Col2Im, and its FFT is rough at odd lengths."""
+    """It leaves dilations out of a pool's automatic padding and of some Col2Im, and its FFT is rough."""
     if node.kind in ("DFT", "STFT"):
         return node.inputs[0].known_shape is not None and node.inputs[0].rank > 2
     is_dilated = max(node.attrs.get("dilations", [1]), default=1) > 1

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rkpatch import runtime
-from rkpatch.graph import Graph, Value, upstream
+from rkpatch.graph import Graph, Node, Value, upstream
 from rkpatch.runtime import Arrays, CannotRun, Sample
 
 TRACE_BYTES = 1 << 27
@@ -47,22 +47,23 @@ class Trace:
     def __init__(self, graph: Graph, sample: Sample) -> None:
         self._inputs = {value: sample[value.name] for value in graph.inputs}
         self._cache: Arrays = {}
+        self._passed: set[Node] = set()
 
     def values(self, wanted: Sequence[Value]) -> Arrays:
         known = self._cache | self._inputs
         nodes = upstream(wanted, known)
-        inside = set(nodes)
-        frontier = [value for node in nodes for value in node.writes if not inside.issuperset(value.readers)]
-        results = runtime.compute([*wanted, *frontier], known, _stand_in)
-        for value, array in results.items():
-            self._cache.pop(value, None)
-            self._cache[value] = array
+        self._passed.update(nodes)
+        ahead = [value for node in nodes for value in node.writes if self._is_ahead(value)]
+        results = runtime.compute([*wanted, *ahead], known, _stand_in)
+        self._cache = {value: array for value, array in self._cache.items() if value not in results} | results
         held = sum(getattr(array, "nbytes", 0) for array in self._cache.values())
-        for value in list(self._cache)[: -len(results) or None]:
-            if held <= TRACE_BYTES and len(self._cache) <= 1000:
-                break
-            held -= getattr(self._cache.pop(value), "nbytes", 0)
+        for value in list(self._cache):  # the oldest first; what later nodes read must stay, or all is run again
+            if (held > TRACE_BYTES or len(self._cache) > 500) and value not in results and not self._is_ahead(value):
+                held -= getattr(self._cache.pop(value), "nbytes", 0)
         return {value: results[value] for value in wanted}
+
+    def _is_ahead(self, value: Value) -> bool:
+        return not self._passed.issuperset(value.readers)
 
 
 def _stand_in(failure: CannotRun) -> Arrays:

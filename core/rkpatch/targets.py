@@ -37,6 +37,7 @@ class Limit:
     status: str
     form: str  # finishes "Conv ...": "with a stride above 7"
     source: str = ""
+    releases: Sequence[str] = ()  # of the toolkit, if it holds only for some
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Target:
     def _limits_by_op(self) -> dict[str, list[Limit]]:
         by_op = defaultdict(list)
         for limit in self.limits:
-            for op in limit.ops:
+            for op in limit.ops if not limit.releases or self.toolkit_version in limit.releases else ():
                 by_op[op].append(limit)
         return by_op
 

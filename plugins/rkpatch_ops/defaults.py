@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from rkpatch import Builder, Node, Value, rule
+from typing import Any
+
+from rkpatch import Builder, Decline, InvalidNode, Node, Value, rule
 
 
 def _is_plain(op: Builder, node: Node) -> bool:
@@ -13,11 +15,18 @@ def _is_plain(op: Builder, node: Node) -> bool:
 def write_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with every default attribute written out."""
     missing = {name: value for name, value in node.defaults.items() if name not in node.attrs}
-    return op.like(node, **missing) if missing and _is_plain(op, node) else None
+    return _restated(op, node, missing) if missing and _is_plain(op, node) else None
 
 
 @rule("*")
 def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, without the attributes that only repeat their defaults."""
     idle = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
-    return op.like(node, **dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
+    return _restated(op, node, dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
+
+
+def _restated(op: Builder, node: Node, changes: dict[str, Any]) -> list[Value] | Value:
+    try:
+        return op.like(node, **changes)
+    except InvalidNode as error:  # exporters write some forms that only ONNX Runtime takes
+        raise Decline(str(error)) from error

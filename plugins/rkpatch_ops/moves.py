@@ -10,8 +10,8 @@ from rkpatch import Builder, Job, Node, Stage, Value, graph_pass
 from rkpatch_ops.views import MOVES, View
 
 ELEMENTWISE = {
-    "Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max", "Min",
-    "Mul", "Neg", "PRelu", "Pow", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Sum", "Tanh", "Where",
+    "Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max",
+    "Min", "Mul", "Neg", "PRelu", "Pow", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Sum", "Tanh", "Where",
 }  # fmt: skip
 
 
@@ -25,7 +25,7 @@ class Chain(NamedTuple):
 def merge_moves(job: Job) -> bool:
     """Do elementwise work above four axes before the moves that lead to it, and write each chain of moves as one.
 
-    The user's own moves are left alone unless their Transposes cancel: compilers recognise them as exporters write them.
+    The user's own moves are left alone unless their Transposes cancel: compilers know them as exporters write them.
     """
     graph, changed = job.graph, False
     if any(_is_made_move(node) and node.output.rank > 4 for node in graph.nodes):

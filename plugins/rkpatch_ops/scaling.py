@@ -16,9 +16,9 @@ STEP = 12  # a factor of 2**12 is itself safe in float16
 HOMOGENEOUS: dict[str, slice] = {
     **dict.fromkeys(
         (
-            "Abs", "AveragePool", "CumSum", "Expand", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool", "Identity",
-            "LeakyRelu", "MaxPool", "Neg", "PRelu", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin",
-            "ReduceSum", "Relu", "Reshape", "Resize", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+            "Abs", "AveragePool", "CumSum", "Expand", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool",
+            "Identity", "LeakyRelu", "MaxPool", "Neg", "PRelu", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean",
+            "ReduceMin", "ReduceSum", "Relu", "Reshape", "Resize", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze",
         ),
         slice(1),
     ),

@@ -10,6 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.layout import narrow, reshape, transpose
@@ -132,7 +133,7 @@ def _kernel_at(op: Builder, w: Value, tap: int) -> Value:
     return reshape(op, narrow(op, w, 2, tap, tap + 1), [*w.shape[:2], *w.shape[3:]])
 
 
-def _sum_of_taps(op: Builder, node: Node, taps: Sequence[Tap], bias: list[Value], window: dict[str, object]) -> Value:
+def _sum_of_taps(op: Builder, node: Node, taps: Sequence[Tap], bias: list[Value], window: dict[str, Any]) -> Value:
     if node.arg("group") == 1 and len(taps) > 1:  # one layer then does the sum, at the accumulator's precision
         frames, kernels = zip(*taps)
         taps = [(op.Concat(*frames, axis=1), op.Concat(*kernels, axis=int(node.op == "Conv")))]
@@ -142,5 +143,5 @@ def _sum_of_taps(op: Builder, node: Node, taps: Sequence[Tap], bias: list[Value]
     return functools.reduce(operator.add, terms)
 
 
-def _pool_attributes(node: Node, window: Sequence[Span]) -> dict[str, object]:
+def _pool_attributes(node: Node, window: Sequence[Span]) -> dict[str, Any]:
     return {name: value for name, value in attributes(window).items() if value is not None or name in node.attrs}

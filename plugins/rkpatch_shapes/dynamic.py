@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from rkpatch import Finding, Node, Severity, Value, upstream
+from rkpatch import Finding, Node, Severity, Value
 
 SETTING_SIZE = 8  # elements up to which an input is more likely a setting than data
 
@@ -16,15 +16,21 @@ def dynamic_shape(node: Node) -> Iterator[Finding]:
         return
     tensors = [value for value in node.writes if value.known_dtype is not None]
     if node.op == "If":
-        yield Finding(Severity.BLOCKER, "If chooses its branch at run time", _advice(node.inputs))
+        yield Finding(Severity.BLOCKER, "If chooses its branch at run time", _advice(list(node.inputs)))
     elif not all(value.is_static for value in tensors):
         deciding = [value for value in node.inputs[1:] if value and not value.is_constant] or node.reads
         yield Finding(Severity.BLOCKER, f"the shape of {node.op}'s output depends on the data", _advice(deciding))
 
 
 def _advice(deciding: list[Value]) -> str:
-    reached = [*deciding, *(value for node in upstream(deciding) for value in node.reads)]
-    inputs = list(dict.fromkeys(value for value in reached if not value.producer and not value.is_constant))
-    if not inputs or any(value.size > SETTING_SIZE for value in inputs):
-        return ""
-    return "freeze what decides it: " + " ".join(f"--input-value {shlex.quote(f'{v.name}:VALUE')}" for v in inputs)
+    """Name the inputs to freeze, if only settings lie behind these values. A large tensor on the way is data."""
+    settings, seen = [], set(deciding)
+    for value in deciding:
+        if not value.is_constant and (not value.is_static or value.size > SETTING_SIZE):
+            return ""
+        if value.producer:
+            deciding += [other for other in dict.fromkeys(value.producer.reads) if other not in seen]
+            seen.update(value.producer.reads)
+        elif not value.is_constant:
+            settings.append(f"--input-value {shlex.quote(f'{value.name}:VALUE')}")
+    return f"freeze what decides it: {' '.join(settings)}" if settings else ""

@@ -31,7 +31,8 @@ class SimplifierFailed(Exception):
 def onnxsim(job: Job) -> bool:
     """Drop what does nothing, merge what repeats, and fold normalisations into convolutions."""
     graph = job.graph
-    opsets = [opset for opset in range(1, 100) if all(opset in span for span in {node.opsets for node in graph.nodes})]
+    spans = {node.opsets for node in graph.nodes}
+    opsets = [opset for opset in range(1, 100) if all(opset in span for span in spans)]
     if len(graph.nodes) < 2 or not opsets or any(value.known_dtype is None for value in graph.outputs):
         return False
     job.progress("Simplifying")

@@ -64,7 +64,10 @@ def partition(graph: Graph, host: set[Node], shapes: Shapes) -> Partition | None
         and (value.is_output or any(r not in inside and r.op not in MEASURES for r in value.readers))
     ]
     outputs += [value for value in graph.outputs if value.producer in inside and value not in outputs]
-    outer = {value for node in graph.nodes if node not in inside for value in node.writes}
+    # Arithmetic on sizes goes along, to be folded; the size of a tensor that the part never sees is frozen.
+    seen = {value for node in candidates for value in (*node.reads, *node.writes)}
+    outer = {value for value in data if value.producer and value.producer not in inside}
+    outer |= {node.output for node in graph.nodes if node.op in MEASURES and node.inputs[0] not in seen}
     read = dict.fromkeys(value for node in rkpatch.upstream(outputs, outer) for value in node.reads)
     ends = [value for value in (*graph.inputs, *(v for v in read if v in outer)) if value in read]
     inputs, frozen = ([value for value in ends if (value in data) == is_data] for is_data in (True, False))

@@ -80,7 +80,7 @@ def _take_apart(job: Job, whole: Job, found: Partition, seen: dict[Value, np.nda
     open_inputs = [value for value in found.inputs if not value.is_static]
     if sizes and any(tuple(shapes[value.name]) != seen[value].shape for value in open_inputs):
         raise UsageError(
-            f"The NPU's part reads the sizes {', '.join(sizes)}. Choose its shapes by the dataset's first sample."
+            f"The NPU's part reads the size {min(sizes)}, so its shapes are those of the dataset's first sample."
         )
     for value in [value for value in job.graph.inputs if value.name in sizes]:
         rkpatch.redirect(value, Constant(value.name, sizes[value.name]))
@@ -95,10 +95,10 @@ def _take_apart(job: Job, whole: Job, found: Partition, seen: dict[Value, np.nda
     job.report.interface.append(
         f"the NPU's part, {found.share:.0%} of the work, goes from {_names(found.inputs)} to {_names(found.outputs)}"
     )
-    for value in open_inputs:
+    if open_inputs:
         job.report.warnings.append(
-            f"The size of {value.name} depends on the data. The NPU's part takes {rkpatch.spell_shape(shapes[value.name])}: "
-            "the host must pad it, or feed it in pieces."
+            f"The sizes of {_names(open_inputs)} depend on the data, and are fixed in the NPU's part: "
+            "the host must pad them, or feed them in pieces. --input-shape chooses other sizes."
         )
 
 

@@ -22,7 +22,7 @@ def probes() -> Iterator[Probe]:
     window = "kernel_shape=[1,3,3], strides=[1,2,2], pads=[0,1,1,0,1,1]"
     yield form("MaxPool", "x.rank > 4", "over three dimensions", example(f"MaxPool<{window}>(x)", x=CLIP))
     for op in ("GlobalAveragePool", "GlobalMaxPool"):
-        yield form(op, "x.rank > 4", "over three dimensions", example(f"{op}(x)", x=CLIP))
+        yield form(op, "x.rank > 4", "over three dimensions", example(f"{op}(x)", x="float[1,3,32,32,32]"))
     yield form(
         "Transpose",
         f"x.rank > 4 and {RUNS} - (x.shape[0] == 1 and perm[:2] != [0, 1] and perm[0] == 0) > 4",
@@ -74,7 +74,8 @@ def _detector_heads() -> Iterator[Probe]:
         tensors: dict[str, Any] = {"x": "float[4,16,1,64]", "w": (1, 16, 1, 1), "sides": [1, 4, 64], **ENDS}
         yield form(
             cut,
-            f"inside('{cut}(Reshape(Conv(...), _), ...)') and x.shape[0] == 1 < x.sources[0].shape[0] and x.shape[1] > y.shape[1]",
+            f"inside('{cut}(Reshape(Conv(...), _), ...)') and x.shape[0] == 1 < x.sources[0].shape[0]"
+            " and x.shape[1] > y.shape[1]",
             "of a convolution's batch, reshaped into channels",
             example(f"e = Conv(x, w) d = Reshape(e, sides) {CUTS[cut]} y = Sub(a, b)", **tensors),
         )
