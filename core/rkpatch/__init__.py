@@ -18,6 +18,7 @@ from rkpatch.hooks import hookimpl
 from rkpatch.inference import InvalidNode, fold, infer, misfit
 from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
 from rkpatch.options import Options, PathLike
+from rkpatch.patterns import Pattern
 from rkpatch.pipeline import patch
 from rkpatch.protos import definition, to_graph, to_model
 from rkpatch.ranges import measure_ranges
@@ -51,6 +52,7 @@ __all__ = [
     "Options",
     "Pass",
     "PathLike",
+    "Pattern",
     "PluginFlag",
     "Progress",
     "Registry",

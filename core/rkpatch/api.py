@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
 from rkpatch import pipeline, reading, writing
-from rkpatch.errors import Unfit
+from rkpatch.errors import Unfit, UsageError
 from rkpatch.findings import Severity
 from rkpatch.job import Progress
 from rkpatch.options import Options, PathLike
@@ -19,10 +20,11 @@ def check(model: ModelSource, *, progress: Progress = lambda _: None, **options:
 
     The keywords are the fields of `Options`.
     """
-    report = pipeline.patch(model, Options(**options), progress).report
+    job = pipeline.patch(model, Options(**options), progress)
+    report = job.report
     report.command, report.graph = "check", None
     blockers = [obstacle for obstacle in report.obstacles if obstacle.severity is Severity.BLOCKER]
-    if report.ok and blockers:
+    if report.ok and (blockers or any(job.companions.values())):
         report.ok, report.verdict = False, f"The model does not run on {report.target} as it is."
         report.next_step = "`rkpatch apply`, with the same options and -o OUT, mends all that blocks it."
     elif report.ok:
@@ -44,20 +46,27 @@ def apply(
     The keywords are the fields of `Options`. Raises `UsageError` for bad input, and `Unfit` if the model cannot be
     made to run; with `partial`, what could be mended is saved first. A model that is wrong is never saved.
     """
-    path = None if output is None else Path(output)
+    path, chosen = None if output is None else Path(output), Options(**options)
+    inputs = [*reading.data_files(model), *chosen.files]
     if path:
-        writing.check_destination(path, () if in_place else reading.data_files(model))
-    job = pipeline.patch(model, Options(**options), progress)
+        writing.check_destination(path, [file for file in inputs if not (in_place and file == _path_of(model))])
+        if path.suffix == reading.TEXT_SUFFIX:
+            raise UsageError(f"{path} would be binary under a text file's name. Name an .onnx file with -o.")
+    elif chosen.split:
+        raise UsageError("A split model is several files, so it needs an output path.")
+    job = pipeline.patch(model, chosen, progress)
     report = job.report
     if not report.ok and partial and any(job.graph.opset not in node.opsets for node in job.graph.nodes):
         job = pipeline.at_own_opset(job, model)
+        for field in ("opset_after", "nodes_after", "rewrites", "verification"):
+            setattr(report, field, getattr(job.report, field))
         report.warnings.append(f"The partial result keeps opset {job.graph.opset}: not every node has another form.")
     is_valid = all(job.graph.opset in node.opsets for node in job.graph.nodes)
     if not (report.ok or (partial and is_valid and job.report.verification.status != "failed")):
         report.graph = None
     elif path:
         progress("Saving")
-        job.save_companions(path, reading.data_files(model))
+        job.save_companions(path, inputs)
         writing.save(job.graph, path)
         report.output, report.graph = str(path), reading.load(path) if in_place else job.graph
     else:
@@ -65,3 +74,7 @@ def apply(
     if not report.ok:
         raise Unfit(report)
     return report
+
+
+def _path_of(model: ModelSource) -> Path | None:
+    return Path(model) if isinstance(model, (str, os.PathLike)) else None

@@ -70,7 +70,7 @@ def _results(returned: Any, match: Match, op: Builder) -> list[Value | None]:
             raise Faulty(f"it returned {type(new).__name__} for output {index}, not a value")
         elif old.known_dtype is not None and new.known_dtype not in (None, old.known_dtype):
             raise Faulty(f"it gives {new.dtype} for {old.dtype}")
-        elif old.is_static and new.is_static and old.shape != new.shape and (match.root.schema or old.is_output):
+        elif old.is_static and new.is_static and old.shape != new.shape:
             raise Faulty(f"it gives the shape {list(new.shape)} for {list(old.shape)}")
         results.append(new)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from rkpatch.runtime import CannotRun, Sample
 TOLERANCE = 2e-3  # of a channel's largest value; rounding differences add up along a network
 MARGIN = 4  # times the original's own rounding error, where that is larger
 SAMPLES = 3
+FEW_BYTES = 1 << 12
 
 Results = list[dict[str, Any]]  # for each sample, the outputs by name
 
@@ -30,7 +32,7 @@ class Step:
 
     name: str
     graph: Graph
-    is_inexact: bool = False
+    excused: float = 0  # the error that its inexact rewrites may cause
 
 
 class Baseline:
@@ -44,6 +46,19 @@ class Baseline:
             self.samples.insert(0, dataset.normalize(job.noise))
             self._expected = self._run(job.original)
 
+    def trials(self) -> list[Sample]:
+        """For verifying single rewrites: the samples, and then noise, each draw also with the opposite sign."""
+        dataset = self._job.dataset
+        noise = dataset.normalize(dataset.raw_noise(1))
+        if sum(array.nbytes for array in noise.values()) > FEW_BYTES:
+            return [*self.samples, noise]
+        draws = [dataset.normalize(dataset.raw_noise(seed)) for seed in range(1, 4)]
+        mirrored = [{name: -x if x.dtype.kind == "f" else x for name, x in draw.items()} for draw in draws]
+        return [
+            *self.samples,
+            *({name: np.asarray(x) for name, x in s.items()} for pair in zip(draws, mirrored) for s in pair),
+        ]
+
     def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:
         """The verdict on the last step, and the first step that is wrong, if one is."""
         final = self._run(steps[-1].graph) if steps else self._expected
@@ -55,12 +70,17 @@ class Baseline:
         for step in steps:
             results = final if step is steps[-1] else self._run(step.graph)
             outcome = self._compare(results, expected)
-            if outcome.status == "failed" and not (step.is_inexact and isinstance(results, list)):
+            error = worst([output.error for output in outcome.outputs]) or math.inf
+            is_excused = isinstance(results, list) and error <= step.excused and _has_nan(results) <= _has_nan(expected)
+            if outcome.status == "failed" and not is_excused:
                 return outcome, step
             if outcome.status == "failed" or isinstance(expected, CannotRun):
                 expected = results
         if verification.status == "failed":
             verification.status = "inexact"
+        was_custom = isinstance(self._expected, CannotRun) and not self._expected.node.schema
+        if was_custom and isinstance(final, CannotRun) and final.node.schema:  # what took its place does not fit
+            return Verification("failed", str(final)), None
         return verification, None
 
     @cached_property

@@ -32,8 +32,8 @@ def apply(
     **options: Any,
 ) -> Report:
     """Rewrite a model to fit a chip, verify it, and save it. Needs no vendor software."""
-    if output is None and not in_place:
-        raise UsageError("Say where to save the patched model with -o OUT.")
+    if (output is None) != in_place:
+        raise UsageError("Say where to save the patched model: either with -o OUT, or with --in-place.")
     return api.apply(model, output or model, in_place=in_place, partial=partial, **options)
 
 

@@ -68,9 +68,9 @@ class Engine:
         self._stuck: dict[Hashable, str] = {}  # a node on which every rule failed, by its situation
         self._to_force = [rule for rule in self.rules if rule.name in self.forced]
 
-    def mend(self, graph: Graph, sample: Sample) -> bool:
+    def mend(self, graph: Graph, samples: Sequence[Sample]) -> bool:
         """Rewrite until no chain lowers the cost any more. Returns whether anything changed."""
-        self._graph, self._verifier = graph, Verifier(Trace(graph, sample), self._verdicts)
+        self._graph, self._verifier = graph, Verifier([Trace(graph, sample) for sample in samples], self._verdicts)
         count = len(self.rewrites)
         while self._to_force:
             self._sweep(self._force)

@@ -41,12 +41,17 @@ class Job:
     noise: Sample = field(init=False)  # a raw sample that the model takes, for want of a dataset
     # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
     joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
-    companions: dict[str, Graph | str] = field(default_factory=dict)  # files to write beside the output, by suffix
+    # Files to write beside the output, by suffix. None stands for one that this run does not have.
+    companions: dict[str, Graph | str | None] = field(default_factory=dict)
     memo: dict[str, Any] = field(default_factory=dict)  # what a plugin's pass leaves for a later one
 
     def save_companions(self, output: Path, inputs: Collection[Path]) -> None:
         for suffix, content in self.companions.items():
             path = output.with_name(output.stem + suffix)
+            if content is None:
+                if path.exists():
+                    self.report.warnings.append(f"{path} is from an earlier run, and does not belong to this output.")
+                continue
             writing.check_destination(path, inputs)
             if isinstance(content, str):
                 with writing.atomic_write(path) as file:

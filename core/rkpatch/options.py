@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rkpatch.errors import UsageError, suggest
@@ -38,7 +40,16 @@ class Options:
     force: Sequence[str] = ()
     allow_inexact: Sequence[str] = ()
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that the options name, which no output may replace."""
+        named = (self.dataset, self.target, *self.plugin, *self.input_value.values())
+        return [Path(item) for item in named if isinstance(item, (str, os.PathLike))]
+
     def __post_init__(self) -> None:
+        for name, shape in self.input_shape.items():
+            if not all(isinstance(size, numbers.Integral) and size > 0 for size in shape):
+                raise UsageError(f"The shape of {name or 'the input'} must be whole sizes of 1 or more, not {shape}.")
         for name in ("outputs", "plugin", "only", "skip", "force", "allow_inexact"):
             if isinstance(value := getattr(self, name), (str, os.PathLike)):
                 object.__setattr__(self, name, [value])

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -23,7 +24,7 @@ from rkpatch.judge import Judge
 from rkpatch.options import Options
 from rkpatch.reading import ModelSource
 from rkpatch.registry import LOOSE, Registry
-from rkpatch.report import Dropped, Obstacle, Report
+from rkpatch.report import Dropped, Obstacle, Report, Rewrite
 from rkpatch.rules import Rule
 from rkpatch.runtime import CannotRun
 from rkpatch.targets import Target
@@ -132,10 +133,9 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Basel
         if job.dataset and not all(rule.bundled for rule in job.rules):  # no bundled rule asks for ranges
             with contextlib.suppress(CannotRun):
                 ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
-        if not engine.mend(job.graph, baseline.samples[0]):
+        if not engine.mend(job.graph, baseline.trials()):
             break
-        is_inexact = any(rewrite.inexact for rewrite in engine.rewrites[count:])
-        steps.append(Step(RULES, job.graph.copy(), is_inexact))
+        steps.append(Step(RULES, job.graph.copy(), _excused_error(job, engine.rewrites[count:])))
     run(Stage.FINISH)
     run(Stage.LAST)
 
@@ -144,6 +144,15 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Basel
     if guilty and guilty.name != RULES:
         raise PassFailed(guilty.name, f"it changes the model's outputs ({job.report.verification.detail})")
     return found
+
+
+def _excused_error(job: Job, rewrites: Sequence[Rewrite]) -> float:
+    """Any error where the user accepts it or quantization is taken out; else float16's, as a network adds it up."""
+    inexact = {name for rewrite in rewrites for name in rewrite.inexact}
+    asked = {*job.options.allow_inexact, *job.options.force}
+    if any(rule.name in inexact and (rule.dequantizes or rule.name in asked) for rule in job.rules):
+        return math.inf
+    return 2e-2 if inexact else 0
 
 
 def _run_pass(item: Pass, job: Job) -> bool:
@@ -168,6 +177,15 @@ def _conclude(job: Job) -> None:
         if new and new.is_static and declared is not None and declared != new.shape:
             report.interface.append(f"output {new.name}: {spell_shape(declared)} is now {spell_shape(new.shape)}")
 
+    for value in graph.outputs:
+        if value.producer and not protos.type_of(value).WhichOneof("value"):
+            why, advice = (
+                f"the type of the output {value.name} is not known",
+                "write a rule for the custom operator before it",
+            )
+            report.obstacles.append(
+                Obstacle(value.producer.origin, value.producer.kind, Severity.BLOCKER, why, advice=advice)
+            )
     blocked = {obstacle.node for obstacle in report.obstacles if obstacle.blocks}
     report.ok = not blocked and report.verification.status != "failed"
     if blocked:
@@ -191,7 +209,7 @@ def _set_ir_version(graph: Graph, opset_before: int, target: Target) -> None:
 
 
 def _selected(items: Sequence[Named], options: Options) -> list[Named]:
-    """What `--only` and `--skip` leave. Simplifying stays under `--only`, since rules need static shapes."""
+    """What `--only` and `--skip` leave. `--only` keeps the passes that rules, or the target, cannot do without."""
 
     def is_in(item: Named, names: Sequence[str]) -> bool:
         return item.name in names or item.plugin in names
@@ -201,7 +219,11 @@ def _selected(items: Sequence[Named], options: Options) -> list[Named]:
         item
         for item in items
         if not is_in(item, options.skip)
-        and (not only or is_in(item, only) or (isinstance(item, Pass) and item.stage is Stage.SIMPLIFY))
+        and (
+            not only
+            or is_in(item, only)
+            or (isinstance(item, Pass) and (item.stage is Stage.SIMPLIFY or item.is_needed))
+        )
     ]
 
 

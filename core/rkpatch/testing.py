@@ -105,7 +105,7 @@ def _force(
     others = [other for other in _installed_rules() if other.function is not rule.function]
     judge = Judge(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
     engine = Engine(judge, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
-    engine.mend(graph, sample)
+    engine.mend(graph, [sample])
     return graph, engine, sample
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from rkpatch.samples import Trace
 
 EXACT = 1e-4  # what reordered float32 arithmetic may cost
 WIDE = 8.0  # inputs are also stretched to this size, past where most activations are nearly straight
+VARIED = 8  # different numbers that a rewrite must have been fed
 SMALL = 4096  # elements up to which a constant's values are a part of a signature
 
 
@@ -34,8 +36,8 @@ class Verdict:
 class Verifier:
     """Runs a rewrite and its original on what the model feeds them, once for each distinct signature."""
 
-    def __init__(self, trace: Trace, verdicts: dict[Hashable, Verdict]) -> None:
-        self._trace, self._verdicts = trace, verdicts
+    def __init__(self, traces: Sequence[Trace], verdicts: dict[Hashable, Verdict]) -> None:
+        self._traces, self._verdicts = traces, verdicts
 
     def verify(self, matched: Sequence[Node], pairs: Sequence[tuple[Value, Value]], tolerance: float) -> Verdict:
         """Compare each old value, which `matched` computes, with its new one."""
@@ -48,19 +50,30 @@ class Verifier:
         return self._verdicts[key]
 
     def _compare(self, leaves: list[Value], old: list[Value], new: list[Value], tolerance: float) -> Verdict:
-        try:
-            feeds = self._trace.values([value for value in leaves if not value.is_constant])
-            verdict = _trial(old, new, feeds, tolerance)
-        except CannotRun as failure:
-            return Verdict(None, detail=str(failure))
-        stretched = {value: _stretch(array, value.range) for value, array in feeds.items()}
-        if verdict.failed or all(stretched[value] is feeds[value] for value in feeds):
-            return verdict
-        try:
-            second = _trial(old, new, stretched, tolerance)
-        except CannotRun:
-            return verdict
-        return max(verdict, second, key=lambda trial: -1 if trial.error is None else trial.error)
+        """One sample is enough unless it is silence, or the tensors are tiny: then go on until they have varied."""
+        verdicts: list[Verdict] = []
+        seen: set[float] = set()
+        for trace in self._traces:
+            try:
+                feeds = trace.values([value for value in leaves if not value.is_constant])
+                verdicts.append(_trial(old, new, feeds, tolerance))
+            except CannotRun as failure:
+                verdicts.append(Verdict(None, detail=str(failure)))
+                break
+            stretched = {value: _stretch(array, value.range) for value, array in feeds.items()}
+            if not verdicts[-1].failed and any(stretched[value] is not feeds[value] for value in feeds):
+                with contextlib.suppress(CannotRun):
+                    verdicts.append(_trial(old, new, stretched, tolerance))
+            floats = [array for array in feeds.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f"]
+            seen.update(number for array in floats for number in _some_numbers(array))
+            if verdicts[-1].failed or len(seen) >= VARIED or not floats:
+                break
+        return max(verdicts, key=lambda verdict: -1 if verdict.error is None else verdict.error)
+
+
+def _some_numbers(array: np.ndarray) -> list[float]:
+    numbers = array[np.isfinite(array) & (array != 0)]
+    return numbers[:: len(numbers) // 256 + 1].tolist()
 
 
 def _trial(old: list[Value], new: list[Value], feeds: Arrays, tolerance: float) -> Verdict:
@@ -87,7 +100,7 @@ def _describe(array: Any) -> str:
 
 def _stretch(array: Any, measured: tuple[float, float] | None) -> Any:
     """Scale an input up, but not past its measured range, to which a rewrite may be fitted."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or array.size <= 1:
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or not array.size:
         return array
     peak, goal = float(np.abs(array).max()), min(WIDE, max(map(abs, measured))) if measured else WIDE
     return array * array.dtype.type(goal / peak) if 1e-4 < peak < goal / 2 else array

@@ -52,7 +52,7 @@ def build(
     _check_quality_options(backend, precision, algorithm, min_cosine, timeout)
     toolchain = choose_toolchain(backend, options.toolkit_version)
     for written in (path, _beside(path, ".json"), _beside(path, ".log")):
-        rkpatch.check_destination(written, [*rkpatch.data_files(model), *filter(None, [options.dataset])])
+        rkpatch.check_destination(written, [*rkpatch.data_files(model), *options.files])
 
     name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
     report = BuildReport("build", name, target.name, toolchain.version, precision=precision)

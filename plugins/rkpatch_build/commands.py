@@ -126,7 +126,7 @@ def probe(
     rkpatch.check_destination(output, ())
     with terminal.progress() as progress:
         chosen = [op for op in ops.split(",") if op]
-        verdicts = probing.probe(backend, toolchain, next(same_release, chip), chosen, output, progress)
+        verdicts = probing.probe(backend, toolchain, next(same_release, chip), target, chosen, output, progress)
     if chosen:
         terminal.table(("operator", "form", "status"), [(op, words, s) for (op, _), (s, words) in verdicts.items()])
     counts = Counter(status for status, _ in verdicts.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rkpatch_build.accuracy import OutputAccuracy, Tally
 from rkpatch_build.backend import Backend, Compiled, Problem, Task
 from rkpatch_build.report import Built
 
+SPARE_BYTES = 3_000_000
 SHARES = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 1)  # of the tensors, noisiest first, that each further attempt raises
 
 
@@ -36,8 +38,24 @@ def compile_and_measure(
     built.raised, built.notes = raised, [*built.notes, *compiled.notes]
     if raised:
         built.notes.append(f"{len(raised)} of {len(jobs[0].graph.nodes)} nodes are held in higher precision")
+    built.notes += _where_the_bytes_went(built, task)
     built.problems += _shortfalls(built.accuracy, min_cosine, task.precision)
     return compiled
+
+
+def _where_the_bytes_went(built: Built, task: Task) -> list[str]:
+    """For a file that is far larger than the model's weights."""
+    elements = sum(value.size for value in task.graph.values() if value.is_constant)
+    expected = elements * (1 if task.precision == "int8" else 2)
+    if built.bytes < 2 * expected + SPARE_BYTES:
+        return []
+    weights = Counter[str]()
+    for layer in built.layers:
+        weights[layer.name] += layer.weight_bytes
+    parts = [f"{size / 1e6:.1f} MB are the weights of {name}" for name, size in weights.most_common(3) if size > 1e5]
+    commands = max(built.bytes - weights.total(), 0)
+    parts.append(f"{commands / 1e6:.1f} MB are commands for the NPU, which grow with the layers and their batches")
+    return [f"the file is {built.bytes / 1e6:.1f} MB for {expected / 1e6:.1f} MB of weights: {'; '.join(parts)}"]
 
 
 def can_raise(target: rkpatch.Target, precision: str) -> bool:
@@ -109,7 +127,7 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
 
 def _shortfalls(accuracy: Sequence[OutputAccuracy], min_cosine: float | None, precision: str = "") -> list[Problem]:
     advice = (
-        "a value may be beyond float16's 65504; pass a --dataset, so that ranges are measured"
+        "a value may be too large or too small for float16; a --dataset lets ranges be mended, and int16 holds more"
         if precision == "fp16"
         else "check --mean, --std and --channel-order; then try --min-cosine 0.99 or a higher --precision"
     )

@@ -31,7 +31,13 @@ Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words
 
 
 def probe(
-    backend: Backend, toolchain: Toolchain, target: Target, ops: Collection[str], path: Path, progress: Progress
+    backend: Backend,
+    toolchain: Toolchain,
+    target: Target,
+    given_as: str,
+    ops: Collection[str],
+    path: Path,
+    progress: Progress,
 ) -> Verdicts:
     """Write the profile of `target` under this toolchain. With `ops`, measure only those and keep the rest."""
     probes = catalogue()
@@ -49,7 +55,7 @@ def probe(
     found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_hopeful)])
     kept = {key: verdict for key, verdict in _measured(target).items() if ops and key[0] not in ops}
     with rkpatch.atomic_write(path) as file:
-        file.write(_profile(target, toolchain, kept | found, _parent(path, target)).encode())
+        file.write(_profile(target, toolchain, kept | found, _parent(path, given_as)).encode())
     return found
 
 
@@ -107,12 +113,13 @@ def _measured(target: Target) -> Verdicts:
     return verdicts | {(op, limit.when.text): (limit.status, limit.form) for limit in limits for op in limit.ops}
 
 
-def _parent(path: Path, target: Target) -> str:
+def _parent(path: Path, given_as: str) -> str:
     """A profile that is probed again keeps what it extends."""
+    parent = str(Path(given_as).absolute()) if given_as.lower().endswith(".toml") else given_as
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")).get("extends", target.name)
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")).get("extends", parent)
     except (OSError, ValueError):
-        return target.name
+        return parent
 
 
 def _profile(target: Target, toolchain: Toolchain, verdicts: Verdicts, parent: str) -> str:

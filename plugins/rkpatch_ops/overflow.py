@@ -8,18 +8,37 @@ from collections.abc import Iterable
 import numpy as np
 
 import rkpatch
-from rkpatch import Builder, CannotRun, Decline, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Value, graph_pass
-from rkpatch_ops.scaling import Scaled, at, least_exponent, peak, scaled
+from rkpatch import (
+    Builder,
+    CannotRun,
+    Decline,
+    Graph,
+    Job,
+    Node,
+    Obstacle,
+    Pattern,
+    Sample,
+    Severity,
+    Stage,
+    Value,
+    graph_pass,
+)
+from rkpatch_ops.scaling import TINY, Scaled, at, least_exponent, peak, scaled
 
 LIMIT = float(np.finfo(np.float16).max)
 MASKED = -1e4
-SAMPLES = 20
+SAMPLES = 200
 HARM = 0.05  # deviation of an output from which an overflow matters
 TO_SOFTMAX = {"Add", "Cast", "Expand", "Mul", "Reshape", "Slice", "Unsqueeze", "Where"}
+NORMALIZATIONS = [
+    Pattern(f"Div(d := {deviation}, Sqrt(Add(ReduceMean(square := {square}, ...), epsilon)))")
+    for deviation in ("Sub(x, ReduceMean(x, ...))", "(x := _)")
+    for square in ("Pow(d, 2)", "Mul(d, d)")
+]
 ADVICE = "scale the model's values down, or quantize it: --precision int16 or int8"
 
 
-@graph_pass(Stage.FINISH)
+@graph_pass(Stage.FINISH, needed=True)
 def rescale_overflows(job: Job) -> bool:
     """Keep squares, variances and what else overflows within float16, and name what cannot be."""
     if job.is_quantized or not job.dataset or not (job.target.toolchain or job.options.precision):
@@ -35,7 +54,7 @@ def rescale_overflows(job: Job) -> bool:
     if not _is_harmful(graph, job.dataset.samples(SAMPLES)):  # infinity before a Sigmoid, say
         return False
     found = [_obstacle(node) for node in before]
-    if _soften_masks(graph, next(job.dataset.samples(1))):
+    if _soften_masks(graph, next(job.dataset.samples(1))) | _shrink_normalizations(graph):
         rkpatch.measure_ranges(graph, job.dataset.samples(SAMPLES))
     _rescale(graph)
     rkpatch.measure_ranges(graph, job.dataset.samples(SAMPLES))
@@ -98,6 +117,25 @@ def _soften_masks(graph: Graph, sample: Sample) -> bool:
 def _only_masks(value: Value) -> bool:
     ends = (node.op == "Softmax" or (node.op in TO_SOFTMAX and _only_masks(node.output)) for node in value.readers)
     return not value.is_output and all(ends)
+
+
+def _shrink_normalizations(graph: Graph) -> bool:
+    """A normalisation forgets its input's scale, so scale that, and leave the formula whole for a compiler to fuse."""
+    changed = False
+    for node in graph.nodes:
+        match = next(filter(None, (pattern.at(node) for pattern in NORMALIZATIONS)), None)
+        if match is None or not _is_hot(match.names["square"]) or not match.names["epsilon"].is_constant:
+            continue
+        x, epsilon, inner = match.names["x"], match.names["epsilon"], match.nodes[1:]
+        if any(other.output.is_output or not set(other.output.readers) <= set(match.nodes) for other in inner):
+            continue
+        op, exponent = Builder(graph, node), -(-least_exponent(match.names["square"]) // 2)
+        rkpatch.redirect(x, at(op, Scaled(x), exponent), match.nodes)
+        smaller = np.maximum(epsilon.values / 4.0**exponent, TINY)
+        rkpatch.redirect(epsilon, op.constant(smaller, epsilon.dtype), match.nodes)
+        changed = True
+    graph.sort()
+    return changed
 
 
 def _rescale(graph: Graph) -> None:

@@ -4,76 +4,60 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.layout import narrow, reshape
 
-Cut = Callable[[Builder, Value, int, int, int], Value]  # takes a range along an axis
-
 # YOLO's heads turn 16 bins for each side of a box into their expected value; exporters write that in two orders.
-EXPECTATIONS = (
-    "Conv(Softmax(Transpose(Reshape(x, _))), ...)",
-    "Conv(Transpose(Softmax(Transpose(Reshape(x, _)))), ...)",
-)
+SHARES = "shares := Softmax(Transpose(bins := Reshape(x, _)))"
+EXPECTATIONS = (f"mean := Conv({SHARES}, ...)", f"mean := Conv(Transpose({SHARES}), ...)")
 
 
 @rule(*(f"{cut}(Reshape({inner}, _), ...)" for inner in EXPECTATIONS for cut in ("Slice", "Split")))
-def box_sides_apart(op: Builder, node: Node, x: Value) -> list[Value]:
-    """Decode each group of a box's sides from its own channels, picked by a Conv that no optimiser moves back."""
+def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Value, mean: Value) -> list[Value]:
+    """Decode each group of a box's sides from its own channels, picked by a Conv that no optimiser moves back.
 
-    def by_convolution(op: Builder, value: Value, axis: int, start: int, stop: int) -> Value:
-        require(axis == 1 and value.rank > 2, "the sides are not along the channels")
-        batch, channels, *rest = value.shape
-        row = reshape(op, value, [batch, channels, 1, math.prod(rest)])
-        return reshape(op, op.Conv(row, np.eye(channels)[start:stop, :, None, None]), [batch, stop - start, *rest])
-
-    return _cut_at(op, node, x, by_convolution)
+    The anchors lie as a picture meanwhile, since some layers fail on rows of more than 8192.
+    """
+    assert shares.producer and mean.producer
+    axis, ranges = _cuts(node)
+    batch, sides, count, anchors = bins.shape if bins.rank == 4 else (0, 0, 0, 0)
+    is_head = node.inputs[0].shape == (batch, sides, anchors) and mean.producer.inputs[1].shape == (1, count, 1, 1)
+    is_head &= mean.producer.inputs[0].shape == (batch, count, sides, anchors) and axis == 1
+    require(is_head and shares.shape[shares.producer.arg("axis")] == count, "it is not the expected value of bins")
+    width = max(size for size in range(1, math.isqrt(anchors) + 1) if anchors % size == 0)
+    row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
+    for start, stop in ranges:
+        picked = op.Conv(row, np.eye(sides * count)[start * count : stop * count, :, None, None])
+        picture = op.Reshape(picked, [batch * (stop - start), count, anchors // width, width])
+        pieces.append(op.Reshape(op.like(mean.producer, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
+    return pieces
 
 
 @rule("Slice(Reshape(x, _), ...)", "Split(Reshape(x, _), ...)")
 def cut_before_reshape(op: Builder, node: Node, x: Value) -> list[Value]:
-    """Cut first, and reshape each piece."""
-    return _cut_at(op, node, x, narrow)
+    """Cut first and reshape each piece, where the cut falls between whole rows of one of the first tensor's axes."""
+    (axis, ranges), whole = _cuts(node), node.inputs[0]
+    outer, length = math.prod(whole.shape[:axis]), whole.shape[axis]
+    source = next((k for k, size in enumerate(x.shape) if size > 1 and math.prod(x.shape[:k]) == outer), 0)
+    rows = x.shape[source]
+    is_whole = math.prod(x.shape[:source]) == outer and all(end * rows % length == 0 for ends in ranges for end in ends)
+    require(is_whole, "the cut falls inside a row")
+    pieces = (narrow(op, x, source, start * rows // length, stop * rows // length) for start, stop in ranges)
+    return [reshape(op, piece, output.shape) for piece, output in zip(pieces, node.outputs)]
 
 
-def _cut_at(op: Builder, node: Node, source: Value, cut: Cut) -> list[Value]:
+def _cuts(node: Node) -> tuple[int, list[tuple[int, int]]]:
+    """The axis of a Split or a Slice, and the range of each output along it."""
     whole = node.inputs[0]
     if node.op == "Split":
         axis = node.arg("axis") % whole.rank
-        ranges = list(itertools.pairwise([0, *itertools.accumulate(piece.shape[axis] for piece in node.outputs)]))
-    else:
-        require(len(node.arg("starts")) == 1 and node.arg("steps", [1]) == [1], "it is not one plain range")
-        axis = node.arg("axes", [0])[0] % whole.rank
-        ranges = [slice(node.arg("starts")[0], node.arg("ends")[0]).indices(whole.shape[axis])[:2]]
-    return [_piece(op, whole, source, cut, axis, start, stop) for start, stop in ranges]
-
-
-def _piece(op: Builder, value: Value, source: Value, cut: Cut, axis: int, start: int, stop: int) -> Value:
-    """value[start:stop] along an axis, computed from a piece of `source`."""
-    node = value.producer
-    if value is source or node is None:
-        return cut(op, value, axis, start, stop)
-    x = node.inputs[0]
-    if node.op == "Reshape":
-        outer, length = math.prod(value.shape[:axis]), value.shape[axis]
-        inner = next((k for k, size in enumerate(x.shape) if size > 1 and math.prod(x.shape[:k]) == outer), 0)
-        rows = x.shape[inner]
-        is_whole = math.prod(x.shape[:inner]) == outer and not (start * rows % length or stop * rows % length)
-        require(is_whole, "the cut falls inside a row")
-        piece = _piece(op, x, source, cut, inner, start * rows // length, stop * rows // length)
-        return reshape(op, piece, [*value.shape[:axis], stop - start, *value.shape[axis + 1 :]])
-    if node.op == "Transpose":
-        axis = node.arg("perm", range(x.rank)[::-1])[axis]
-    elif node.op == "Softmax":
-        worked = node.arg("axis") % x.rank
-        require(axis < worked or (axis > worked and node.opset >= 13), "the cut is along the Softmax")
-    else:
-        is_pointwise = x.shape[2:] == value.shape[2:] and math.prod(node.inputs[1].shape[2:]) == 1
-        require(axis != 1 and is_pointwise, "the Conv mixes what the cut parts")
-    return op.like(node, _piece(op, x, source, cut, axis, start, stop))
+        return axis, list(itertools.pairwise([0, *itertools.accumulate(y.shape[axis] for y in node.outputs)]))
+    require(len(node.arg("starts")) == 1 and node.arg("steps", [1]) == [1], "it is not one plain range")
+    axis = node.arg("axes", [0])[0] % whole.rank
+    return axis, [slice(node.arg("starts")[0], node.arg("ends")[0]).indices(whole.shape[axis])[:2]]
 
 
 @rule("MatMul(v, turned := Transpose(p))")

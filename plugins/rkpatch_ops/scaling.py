@@ -10,6 +10,7 @@ import numpy as np
 from rkpatch import Builder, Decline, Node, Value, require
 
 ROOMY = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
+TINY = 2.0**-24  # float16's smallest
 STEP = 12  # a factor of 2**12 is itself safe in float16
 
 # f(s * x) = s * f(x) for s > 0, in the first input, or in all of the listed ones.
@@ -70,6 +71,8 @@ def scaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scale
         )
         exponent = max(least, *(operands[index].exponent for index in indices))
         inputs = [at(op, x, exponent) if index in indices else x.stored for index, x in enumerate(operands)]
+        if node.op in ("Add", "Clip", "Max"):
+            inputs = [_kept_from_zero(op, value) for value in inputs]
         return Scaled(op.like(node, *inputs), 0 if node.op in COMPARISONS else exponent)
     if node.op in ("Pow", "Sqrt", "ReduceSumSquare") or (node.op == "Mul" and a == b):
         power = node.inputs[1].values.item() if node.op == "Pow" and node.inputs[1].size == 1 else 0
@@ -89,5 +92,12 @@ def scaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scale
     if node.op == "Exp" and not a.exponent:
         return Scaled(op.Exp(op.Sub(a.stored, least * math.log(2))), least)
     if node.op in NORMALIZATIONS:
-        return Scaled(op.like(node, a.stored, epsilon=node.arg("epsilon") / 4**a.exponent))
+        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, TINY)))
     raise Decline(f"{node.op} cannot be rescaled")
+
+
+def _kept_from_zero(op: Builder, value: Value) -> Value:
+    """An epsilon that is scaled down to nothing would let silence become NaN."""
+    if value.is_constant and value.size == 1 and 0 < value.values.item() < TINY:
+        return op.constant(np.full(value.shape, TINY), value.dtype)
+    return value

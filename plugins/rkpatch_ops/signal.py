@@ -59,12 +59,11 @@ def _slide(op: Builder, x: Value, kernels: np.ndarray, hop: int, frames: int) ->
     count, length = kernels.shape
     steps = -(-length // hop)
     by_hop = np.pad(kernels, [(0, 0), (0, steps * hop - length)]).reshape(count, 1, steps, hop)
-    (batch, samples), needed = x.shape, (frames + steps - 1) * hop
-    if samples < needed:
-        x = op.Pad(x, [0, 0, 0, needed - samples])
-    elif samples > needed:  # as a column, since NPUs cannot cut a long last axis
-        x = narrow(op, reshape(op, x, [batch, 1, samples, 1]), 2, 0, needed)
-    x = transpose(op, reshape(op, x, [batch, 1, frames + steps - 1, hop]), [0, 3, 1, 2])
+    # NPUs cannot cut a long last axis, so fill the last hop up, and cut whole hops once they lie side by side.
+    (batch, samples), needed = x.shape, frames + steps - 1
+    hops = max(needed, -(-samples // hop))
+    x = op.Pad(x, [0, 0, 0, hops * hop - samples]) if hops * hop > samples else x
+    x = narrow(op, transpose(op, reshape(op, x, [batch, 1, hops, hop]), [0, 3, 1, 2]), 3, 0, needed)
     return transpose(op, op.Conv(x, by_hop.transpose(0, 3, 1, 2), kernel_shape=[1, steps]), [0, 2, 3, 1])
 
 

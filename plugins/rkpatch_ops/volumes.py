@@ -68,6 +68,8 @@ def volume_pool(op: Builder, node: Node) -> Value | None:
         return None
     require(len(node.writes) == 1, "it also gives indices")
     time, *space = padded_spans(node)
+    overhangs = node.arg("ceil_mode") and node.arg("count_include_pad") and max(node.arg("dilations", [1])) > 1
+    require(not overhangs, "ONNX and ONNX Runtime disagree on the divisor of a dilated window that hangs over")
     if not all(span.is_idle for span in space):
         x = _volume(op, op.like(node, _frames(op, x), **_pool_attributes(node, space)), x.shape[0])
     if not time.is_idle:

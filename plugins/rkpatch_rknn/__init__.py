@@ -8,6 +8,7 @@ from pathlib import Path
 import rkpatch
 from rkpatch_build import find_toolchains
 from rkpatch_rknn.backend import Rknn2
+from rkpatch_rknn.ends import drop_unused_inputs, name_passed_inputs
 from rkpatch_rknn.sizes import folded_time, long_kernel, repack_tall_inputs, tall_input
 
 
@@ -31,17 +32,7 @@ def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [drop_unused_inputs, repack_tall_inputs]
-
-
-@rkpatch.graph_pass(rkpatch.Stage.FINISH)
-def drop_unused_inputs(job: rkpatch.Job) -> bool:
-    """The compiler drops them without a word, and the inputs after them then take the wrong data."""
-    unused = [x for x in job.graph.inputs if job.target.toolchain == Rknn2.name and not x.readers and not x.is_output]
-    for value in unused:
-        job.graph.inputs.remove(value)
-        job.report.interface.append(f"input {value.name} is gone: nothing reads it, and the compiler would drop it")
-    return bool(unused)
+    return [name_passed_inputs, drop_unused_inputs, repack_tall_inputs]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,9 @@ def _read(ended: Exit, task: Task) -> Compiled:
         compiled.problems.append(_failure(ended, task, simulating=file.exists()))
     else:
         compiled.results = _results(task)
+    names = logs.names_of(task.graph)
     compiled.layers, types = logs.read_layers(ended.log)
+    compiled.layers = [replace(layer, name=logs.node_behind(layer.name, names)) for layer in compiled.layers]
     compiled.tensors = _tensors(task, types)
     return compiled
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,9 @@ from rkpatch import Graph, Node, Target
 from rkpatch_build import Layer, Problem
 
 TABLE = "Network Layer Information Table"
-LAYER = re.compile(r"\] \d+\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?\s\w*:(.*?) *$", re.MULTILINE)
+WEIGHTS_TABLE = "Const Tensor Information Table"
+WEIGHT = re.compile(r"\] (\d+) .*\| .* (0x\w+) *$", re.MULTILINE)
+LAYER = re.compile(r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?\s\w*:(.*?) *$", re.MULTILINE)
 ENDS = ("InputOperator", "OutputOperator")
 NO_KERNEL = re.compile(r"No lowering found for: (.*?), node type = (\w+)")
 REGISTER = re.compile(r"REGTASK: The bit width.*limit: (0x\w+), value: (0x\w+)")
@@ -27,17 +30,21 @@ WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before i
 def read_layers(log: str) -> tuple[list[Layer], dict[str, str]]:
     """The layers, and the type of each input and output. A dynamic model has a table for each shape; take the first."""
     table = [*log.split(TABLE), ""][1]
+    weights = Counter[str]()
+    for number, size in WEIGHT.findall(table.partition(WEIGHTS_TABLE)[2]):
+        weights[number] += int(size, 16)
     rows = [
-        Layer(name, op, device.lower(), dtype.lower(), int(cycles))
-        for op, dtype, device, cycles, name in LAYER.findall(table)
+        Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number])
+        for number, op, dtype, device, cycles, name in LAYER.findall(table)
     ]
     return [row for row in rows if row.op not in ENDS], {row.name: row.dtype for row in rows if row.op in ENDS}
 
 
 def faults(log: str, graph: Graph, target: Target) -> Iterator[Problem]:
     """What makes a file useless although the compiler wrote it."""
+    names = names_of(graph)
     for name, op in dict.fromkeys(NO_KERNEL.findall(log)):
-        yield Problem(f"the compiler has no kernel for {op}", WRITE_A_RULE, node_behind(name, graph, op), "no_kernel")
+        yield Problem(f"the compiler has no kernel for {op}", WRITE_A_RULE, node_behind(name, names), "no_kernel")
     for limit, value in dict.fromkeys(REGISTER.findall(log)):
         cause = (
             f"a size of {int(value, 16)} does not fit one of the NPU's registers, which holds at most {int(limit, 16)}"
@@ -50,7 +57,7 @@ def faults(log: str, graph: Graph, target: Target) -> Iterator[Problem]:
     for layer in read_layers(log)[0]:
         if layer.device == "cpu" and not target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls to the CPU, where {target.name}'s runtime has no kernel for it"
-            yield Problem(cause, WRITE_A_RULE, node_behind(layer.name, graph))
+            yield Problem(cause, WRITE_A_RULE, node_behind(layer.name, names))
 
 
 def last_error(log: str) -> str:
@@ -63,11 +70,14 @@ def phase(line: str) -> str | None:
     return " ".join(filter(None, found.groups())) if found else None
 
 
-def node_behind(name: str, graph: Graph, op: str = "") -> str:
+def names_of(graph: Graph) -> dict[str, Node]:
+    return {value.name: node for node in graph.nodes for value in node.writes} | {n.name: n for n in graph.nodes}
+
+
+def node_behind(name: str, names: dict[str, Node]) -> str:
     """The user's node behind one of the compiler's names, which start with a node's name or a tensor's."""
-    known = {value.name: node for node in graph.nodes for value in node.writes} | {n.name: n for n in graph.nodes}
-    fitting = [key for key, node in known.items() if name.startswith(key) and op in ("", node.op)]
-    return known[max(fitting, key=len)].origin if fitting else name
+    starts = (name[:length] for length in range(len(name), 0, -1))
+    return next((names[start].origin for start in starts if start in names), name)
 
 
 def _nodes_with(number: int, graph: Graph) -> list[Node]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Constant, Graph, Job, Stage, UsageError, Value, graph_pass, redirect, spell_shape, suggest
+from rkpatch import Constant, Graph, Job, Node, Stage, UsageError, Value, graph_pass, redirect, spell_shape, suggest
 
 BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 LENGTH_NAME = re.compile(r"seq|len|time|frame|step|token|height|width|^[thw]$", re.IGNORECASE)
@@ -26,9 +26,11 @@ def freeze_inputs(job: Job) -> bool:
         frozen = Constant(graph.names.fresh(f"{name}_frozen") if old.is_output else name, array)
         redirect(old, frozen)
         graph.inputs.remove(old)
-        graph.set_outputs([frozen if value is old else value for value in graph.outputs])
+        if old.is_output:
+            Node("Identity", [frozen], [old], {}, name=frozen.name, opset=graph.opset, library=graph.library)
         shown = array.tolist() if array.size <= 8 else f"{array.size} values"
         job.report.interface.append(f"input {name} is frozen to {shown}, and is no longer an input")
+    graph.sort()
     return bool(job.options.input_value)
 
 

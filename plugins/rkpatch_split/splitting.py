@@ -33,6 +33,8 @@ def split_for_host(job: Job) -> bool:
     options = job.options
     if not options.split:
         return False
+    if {"split", verify_parts.name} & set(options.skip):
+        raise UsageError("--split cannot do without its own plugin. Leave out one of --split and --skip.")
     # A shape may also be given for a tensor at which the NPU's part starts.
     computed = {value.name for node in job.graph.nodes for value in node.writes}
     own_shapes = {name: shape for name, shape in options.input_shape.items() if name not in computed}
@@ -105,6 +107,7 @@ def _take_apart(job: Job, whole: Job, found: Partition, seen: dict[Value, np.nda
 @graph_pass(Stage.LAST, needed=True)
 def verify_parts(job: Job) -> bool:
     """Run the parts in a row beside the whole model, and hand the host's parts over to be saved."""
+    job.companions |= dict.fromkeys((".before.onnx", ".after.onnx", ".split.json"))
     if (split := job.memo.get("split")) is None:
         return False
     errors = []
@@ -119,7 +122,7 @@ def verify_parts(job: Job) -> bool:
             errors += [rkpatch.deviation(known[name], array, TOLERANCE) or 0 for name, array in wanted.items()]
     if not errors:
         job.report.warnings.append("The parts are not verified together: no sample gives the NPU's part its shapes.")
-    elif max(errors) > TOLERANCE and not _is_as_unsteady(split.whole, max(errors)):
+    elif max(errors) > TOLERANCE and not job.options.allow_inexact and not _is_as_unsteady(split.whole, max(errors)):
         why = f"the parts together are off by {max(errors):.2g}"
         job.report.obstacles.append(
             Obstacle("(model)", "", Severity.BLOCKER, why, advice="cut the model with --outputs")
@@ -128,7 +131,7 @@ def verify_parts(job: Job) -> bool:
         job.report.notes.append(f"end to end, the parts are within {max(errors):.1g} of the whole model")
 
     stages = [(".before.onnx", "host", split.before), ("", "npu", job.graph), (".after.onnx", "host", split.after)]
-    job.companions = {suffix: graph for suffix, _, graph in stages if suffix and graph}
+    job.companions |= {suffix: graph for suffix, _, graph in stages if suffix}
     steps = [
         {"suffix": suffix, "runs_on": place, "inputs": _facts(graph.inputs), "outputs": _facts(graph.outputs)}
         for suffix, place, graph in stages
@@ -161,7 +164,10 @@ def _observe(graph: Graph, sample: Sample) -> dict[Value, np.ndarray]:
             if isinstance(array, np.ndarray)
         }
     except rkpatch.CannotRun as failure:
-        raise UsageError(f"--split must run the model, but {failure}. Give a --dataset, or a rule for it.") from failure
+        raise UsageError(
+            f"--split must run the model, but {failure}. "
+            "Give a custom operator a rule with a reference, and odd inputs a --dataset."
+        ) from failure
 
 
 def _record_samples(split: Split, shapes: dict[str, Sequence[int]]) -> None:

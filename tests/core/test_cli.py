@@ -141,3 +141,23 @@ def test_help_imports_no_runtime():
     )
     assert trace.returncode == 0
     assert not {"onnxruntime", "onnxsim"} & {line.split("|")[-1].strip() for line in trace.stderr.splitlines()}
+
+
+def test_no_output_replaces_another_input(cli, tmp_path):
+    (tmp_path / "model.onnxtxt").write_text(TINY.read_text())
+    (tmp_path / "list.txt").write_text("a.npy")
+    for arguments in (["--in-place"], ["--dataset", "list.txt", "-o", "list.txt"], ["--in-place", "-o", "out.onnx"]):
+        assert cli("apply", "model.onnxtxt", "--target", "rk3588", *arguments).status == 2
+    assert ((tmp_path / "model.onnxtxt").read_text(), (tmp_path / "list.txt").read_text()) == (
+        TINY.read_text(),
+        "a.npy",
+    )
+
+
+def test_ends_that_the_compiler_would_drop_are_stated(cli, save):
+    model = save(
+        "(float[1,4] x, float[9] idle, float[1] k) => (float[1,4] y, float[1,4] x, float[1] k) { y = Relu(x) }"
+    )
+    assert cli("apply", model, "--target", "rk3588", "--input-value", "k:2", "-o", "out.onnx").status == 0
+    graph = onnx.load("out.onnx").graph
+    assert ([v.name for v in graph.input], [v.name for v in graph.output]) == (["x"], ["y", "x_out", "k"])

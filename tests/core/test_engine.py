@@ -162,3 +162,25 @@ def test_small_scores_are_held_to_their_own_scale():
     wanted = np.concatenate([np.full((1, 4, 100), 640.0), np.full((1, 80, 100), 0.01)], 1).astype(np.float32)
     assert rkpatch.deviation(np.where(wanted < 1, 0, wanted), wanted, 2e-3) > 0.1
     assert rkpatch.deviation(wanted * np.float32(1.00001), wanted, 2e-3) < 1e-4
+
+
+def test_silence_as_the_first_sample_hides_no_wrong_rule(plugin, tmp_path):
+    np.save(tmp_path / "silence.npy", np.zeros((1, 8, 4, 4)))
+    options = {"plugin": plugin(softsign_rule("return op.Tanh(x)")), "dataset": tmp_path / "silence.npy"}
+    assert rkpatch.apply(SOFTSIGN, target="rk3588", **options).dropped[0].name == "mine"
+
+
+@pytest.mark.parametrize("sign", ["x", "-x"])
+def test_one_number_is_tried_with_both_signs(sign, plugin):
+    model = make_model("(float[1] x) => (float[1] y) { y = Softsign(x) }")
+    report = rkpatch.apply(model, target="rk3588", plugin=plugin(softsign_rule(f"return x / (op.Relu({sign}) + 1)")))
+    assert report.dropped[0].name == "mine"
+
+
+def test_a_custom_operators_replacement_must_fit_its_readers(plugin):
+    model = make_model(
+        "(float[1,4,8,8] x) => (float[1,4,8,8] y) { s = com.example.Squash(x) y = Conv(s, w) }", w=(4, 4, 1, 1)
+    )
+    source = '@rkpatch.rule("Squash", domain="com.example")\ndef squash(op, node):\n    return op.ReduceMean(node.inputs[0], [1])'
+    with pytest.raises(rkpatch.Unfit):
+        rkpatch.apply(model, target="rk3588", plugin=plugin(source))

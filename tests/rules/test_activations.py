@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formulas import SHAPES, declines, holds, noise
+from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch_ops import activations as rules
 
 X = np.concatenate([np.linspace(-6, 6, 49), [0.3, 1e-3]]).astype(np.float32)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formulas import SHAPES, declines, holds, noise
+from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch_ops import arithmetic as rules
 from rkpatch_ops import pointwise, rounding, selection
 

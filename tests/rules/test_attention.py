@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_reference, check_by_runtime, normal
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops.attention import attention, unfused_attention
 from rkpatch_ops.rotary import rotary_embedding
-from single_nodes import call, check_by_reference, check_by_runtime, normal
 from support import ops_of
 
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_runtime, normal
 from rkpatch.testing import check_declines
 from rkpatch_ops import contrib, contrib_attention
-from single_nodes import call, check_by_runtime, normal
 
 FLAG = st.integers(0, 1)
 X = normal(2, 3, 16)

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphs.windows import single, window_attributes
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import convolution, windows
-from single_node import single, window_attributes
 from support import ops_of
 
 TRANSPOSED = [convolution.transposed_by_zero_insertion, convolution.transposed_as_convolution]

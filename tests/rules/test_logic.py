@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formulas import SHAPES, declines, holds, noise
+from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import logic
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_reference, normal
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import matrices
-from single_nodes import call, check_by_reference, normal
 
 FLAG, FACTOR = st.integers(0, 1), st.sampled_from([1.0, 0.5, -2.0])
 

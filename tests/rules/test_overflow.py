@@ -11,6 +11,7 @@ def patch(body, tmp_path, **options):
     weights = {
         "k": 2000.0,
         "one": 1.0,
+        "tiny": 1e-5,
         "two": 2.0,
         "last": [-1],
         "w": (16, 16),
@@ -38,6 +39,7 @@ def largest_value(model):
     [
         "p = Mul(a, a) e = Add(p, one) y = Log(e)",
         "p = Pow(a, two) m = ReduceMean(p, last) e = Add(m, one) s = Sqrt(e) y = Div(a, s)",
+        "u = ReduceMean(a, last) d = Sub(a, u) p = Pow(d, two) m = ReduceMean(p, last) e = Add(m, one) s = Sqrt(e) y = Div(d, s)",
         "p = Mul(a, a) m = MatMul(p, w) r = Abs(m) y = Sqrt(r)",
         "p = Mul(a, a) s = ReduceSum(p, last) y = Div(p, s)",
         "g = Mul(x, gain) e = Exp(g) s = Add(e, one) y = Div(e, s)",
@@ -49,6 +51,11 @@ def test_nothing_overflows_once_rescaled(body, tmp_path):
     assert not report.dropped
     assert largest_value(model) > 65504 > largest_value(report.to_onnx())
     assert_same_values(model, report.to_onnx())
+
+
+def test_an_epsilon_survives_in_float16(tmp_path):
+    _, report = patch("p = Mul(a, a) m = ReduceMean(p, last) e = Add(m, tiny) s = Sqrt(e) y = Div(a, s)", tmp_path)
+    assert all(np.float16(v.values).all() for v in report.graph.values() if v.is_constant)
 
 
 def test_an_overflow_that_does_no_harm_is_left(tmp_path):

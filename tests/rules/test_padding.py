@@ -3,9 +3,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import blocks, padding
-from single_node import single
 from support import ops_of
 
 MODES = st.sampled_from(["constant", "reflect", "edge", "wrap"])

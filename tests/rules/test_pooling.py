@@ -3,9 +3,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphs.windows import single, window_attributes
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import pooling, windows
-from single_node import single, window_attributes
 
 FLAGS = st.integers(0, 1)
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_runtime, normal
 from rkpatch.testing import check_declines
 from rkpatch_ops import recurrent
-from single_nodes import call, check_by_runtime, normal
 from support import ops_of
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

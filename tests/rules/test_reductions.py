@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formulas import SHAPES, declines, holds, noise, some_axes
+from graphs.formulas import SHAPES, declines, holds, noise, some_axes
 from rkpatch_ops import axes, cumulative, selection
 from rkpatch_ops import reductions as rules
 

@@ -19,7 +19,7 @@ def test_box_sides(order, batch, first, anchors):
     model = make_model(text, w=(1, 16, 1, 1), **shapes)
     check_rule(reordering.box_sides_apart, model)
     wide = make_model(text.replace("Conv(", "Conv<pads=[1,1,1,1]>("), w=(1, 16, 3, 3), **shapes)
-    check_declines(reordering.box_sides_apart, wide, "mixes")
+    check_declines(reordering.box_sides_apart, wide, "not the expected value")
 
 
 @pytest.mark.parametrize(("start", "fires"), [(3, True), (2, False)])

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import resize
-from single_node import single
 from support import ops_of
 
 RULES = st.sampled_from([resize.resize_as_products, resize.resize_by_taps])

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import regions, sampling
-from single_node import single
 from support import ops_of
 
 FLAGS = st.integers(0, 1)

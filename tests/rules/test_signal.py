@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_reference, normal
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import signal
-from single_nodes import call, check_by_reference, normal
 
 
 @given(st.integers(1, 20), st.integers(2, 16), st.integers(0, 30), st.booleans())

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphs.calls import call, check_by_reference, normal
 from rkpatch.testing import check_declines, make_model
 from rkpatch_ops import stateful
-from single_nodes import call, check_by_reference, normal
 
 
 @given(

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from formulas import SHAPES, formula, holds, noise
+from graphs.formulas import SHAPES, formula, holds, noise
 from rkpatch.testing import check_rule
 from rkpatch_ops import trigonometry
 from support import session

@@ -60,6 +60,11 @@ def test_the_npus_part_can_take_another_length(tmp_path):
     assert any("not verified together" in warning for warning in report.warnings)
 
 
+def test_only_keeps_the_hosts_parts_and_check_does_not_pass(tmp_path):
+    assert rkpatch.apply(DETECTOR, tmp_path / "out.onnx", target="rk3588", split=True, only="ops").companions
+    assert not rkpatch.check(DETECTOR, target="rk3588", split=True).ok
+
+
 def test_a_model_that_fits_stays_whole(tmp_path):
     rkpatch.apply(
         make_model("(float[4] x) => (float[4] y) { y = Relu(x) }"), tmp_path / "out.onnx", target="rk3588", split=True

@@ -13,7 +13,7 @@ CUTS = {
     "Slice": "a = Slice(d, zero, two, one) b = Slice(d, two, four, one)",
 }
 ENDS = {"zero": [0], "one": [1], "two": [2], "four": [4]}
-# Transposes of at most four runs of axes are as good as 4-D ones.
+# Transposes of at most four runs of axes are as good as 4-D ones, and so is one that parts Q, K and V.
 RUNS = "1 + sum(b != a + 1 for a, b in zip(perm, perm[1:]))"
 
 
@@ -25,7 +25,8 @@ def probes() -> Iterator[Probe]:
         yield form(op, "x.rank > 4", "over three dimensions", example(f"{op}(x)", x="float[1,3,32,32,32]"))
     yield form(
         "Transpose",
-        f"x.rank > 4 and {RUNS} - (x.shape[0] == 1 and perm[:2] != [0, 1] and perm[0] == 0) > 4",
+        f"sum(size > 1 for size in x.shape) > 4 and {RUNS} - (x.shape[0] == 1 and perm[0] == 0 != perm[1] - 1) > 4"
+        " and not any(op in ('Split', 'Slice', 'Gather') for op in y.readers)",
         "of more than four runs of axes",
         example("Transpose<perm=[0,2,1,4,3]>(x)", x="float[2,4,6,8,10]"),
     )

@@ -2,7 +2,7 @@
 
     python rknn_judge.py CHIP MODEL.onnx ...
 
-Beside each model lies MODEL.npz, with its inputs in order. This writes MODEL.log and, if all goes well,
+Beside each model lies MODEL.npz, with its inputs in order. This writes MODEL.log, MODEL.seconds and, if all goes well,
 MODEL.rknn and the simulator's outputs in MODEL.out.npz.
 """
 
@@ -10,6 +10,7 @@ import ctypes
 import os
 import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -28,9 +29,10 @@ def compile_and_simulate(chip, model):
 
 
 for path in map(Path, sys.argv[2:]):
+    started = time.perf_counter()
     if os.fork() == 0:  # the compiler may abort
         os.chdir(path.parent)
-        signal.alarm(200)
+        signal.alarm(200)  # or hang
         log = os.open(path.with_suffix(".log"), os.O_WRONLY | os.O_CREAT)
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -42,3 +44,4 @@ for path in map(Path, sys.argv[2:]):
         ctypes.CDLL(None).fflush(None)
         os._exit(0)
     os.wait()
+    path.with_suffix(".seconds").write_text(f"{time.perf_counter() - started:.1f}")

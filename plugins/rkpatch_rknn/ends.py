@@ -1,0 +1,29 @@
+"""Inputs and outputs that rknn-toolkit2 drops without a word, so that the others change places."""
+
+from __future__ import annotations
+
+from rkpatch import Job, Node, Stage, Variable, graph_pass
+from rkpatch_rknn.backend import Rknn2
+
+
+@graph_pass(Stage.FINISH)
+def drop_unused_inputs(job: Job) -> bool:
+    unused = [x for x in job.graph.inputs if job.target.toolchain == Rknn2.name and not x.readers and not x.is_output]
+    for value in unused:
+        job.graph.inputs.remove(value)
+        job.report.interface.append(f"input {value.name} is gone: nothing reads it, and the compiler would drop it")
+    return bool(unused)
+
+
+@graph_pass(Stage.FINISH)
+def name_passed_inputs(job: Job) -> bool:
+    """An input that is an output too needs a node, and so a second name."""
+    graph = job.graph
+    passed = [x for x in graph.inputs if job.target.toolchain == Rknn2.name and x.is_output and x.rank]
+    for x in passed:
+        y = Variable(graph.names.fresh(f"{x.name}_out"), x.dtype, x.shape)
+        Node("Identity", [x], [y], {}, name=graph.names.fresh("Identity"), opset=graph.opset, library=graph.library)
+        graph.set_outputs([y if value is x else value for value in graph.outputs])
+        job.joins[x.name] = (0, [y.name])
+        job.report.interface.append(f"output {x.name} is now {y.name}: the compiler drops one that is also an input")
+    return bool(passed)
