@@ -26,11 +26,12 @@ class Judge:
         return found
 
     def cost(self, nodes: Iterable[Node]) -> Cost:
-        # That an output is constant is the model's nature, and no fault of the rule that brings it to light.
-        counted = (
-            node for node in nodes if node.is_linked and not (node.op == "Identity" and node.inputs[0].is_constant)
-        )
-        return Cost.of(finding for node in counted for finding in self.findings(node))
+        return Cost.of(finding for node in nodes if node.is_linked for finding in self._chargeable(node))
+
+    def _chargeable(self, node: Node) -> Iterable[Finding]:
+        """That an output is constant is the model's nature, and no fault of the rule that brings it to light."""
+        is_constant_output = node.op == "Identity" and node.inputs[0].is_constant
+        return self._opset_findings(node) if is_constant_output else self.findings(node)
 
     def _opset_findings(self, node: Node) -> Iterator[Finding]:
         if self.opset not in node.opsets:

@@ -8,7 +8,7 @@ from pathlib import Path
 import rkpatch
 from rkpatch_build import find_toolchains
 from rkpatch_rknn.backend import Rknn2
-from rkpatch_rknn.ends import drop_unused_inputs, name_passed_inputs
+from rkpatch_rknn.ends import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
 from rkpatch_rknn.sizes import folded_time, long_kernel, repack_tall_inputs, tall_input
 
 
@@ -32,7 +32,7 @@ def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [name_passed_inputs, drop_unused_inputs, repack_tall_inputs]
+    return [fold_products_with_zero, name_passed_inputs, drop_unused_inputs, repack_tall_inputs]
 
 
 @functools.cache

@@ -2,8 +2,25 @@
 
 from __future__ import annotations
 
-from rkpatch import Job, Node, Stage, Variable, graph_pass
+from rkpatch import Builder, Job, Node, Stage, Variable, graph_pass, replace
 from rkpatch_rknn.backend import Rknn2
+
+SMALL = 4096  # elements up to which a weight is read to see whether it is zero
+
+
+@graph_pass(Stage.SIMPLIFY)
+def fold_products_with_zero(job: Job) -> bool:
+    """The compiler folds these itself, and crashes if an input is then left unused. Done here, that input is seen."""
+    nodes = [node for node in job.graph.nodes if job.target.toolchain == Rknn2.name and _is_zero_product(node)]
+    for node in filter(lambda node: node.is_linked, nodes):
+        op = Builder(job.graph, node)
+        replace(node, op.Expand(op.constant(0, node.output.dtype), node.output.shape), op)
+    return bool(nodes)
+
+
+def _is_zero_product(node: Node) -> bool:
+    factors = node.inputs if node.kind in ("Mul", "MatMul") and node.output.is_static else []
+    return any(value.is_constant and value.size <= SMALL and not value.values.any() for value in factors)
 
 
 @graph_pass(Stage.FINISH)

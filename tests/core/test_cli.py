@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from rkpatch.testing import make_model
-from support import EXAMPLES, assert_same_values, ops_of
+from support import EXAMPLES, assert_same_values, ops_of, random_feeds
 
 TINY = EXAMPLES / "tiny.onnxtxt"
 STUCK = "(float[1,8] x) => (int64[2,n] y) { s = Softsign(x) y = NonZero(s) }"
@@ -161,3 +161,9 @@ def test_ends_that_the_compiler_would_drop_are_stated(cli, save):
     assert cli("apply", model, "--target", "rk3588", "--input-value", "k:2", "-o", "out.onnx").status == 0
     graph = onnx.load("out.onnx").graph
     assert ([v.name for v in graph.input], [v.name for v in graph.output]) == (["x"], ["y", "x_out", "k"])
+
+
+def test_an_input_that_only_meets_a_zero_is_dropped(cli, save):
+    model = save("(float[1,4] x, float[1,4] e) => (float[1,4] y) { m = Mul(e, k) a = Add(x, m) y = Relu(a) }", k=0.0)
+    assert "input e is gone" in cli("apply", model, "--target", "rk3588", "-o", "out.onnx").out
+    assert_same_values(model, "out.onnx", random_feeds(model))

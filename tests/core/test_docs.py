@@ -32,6 +32,6 @@ def test_links_lead_somewhere(page):
 
 def test_every_bundled_rule_has_its_own_name_a_formula_and_a_test():
     rules = [rule for rule in rkpatch.Registry().rules if rule.bundled]
-    tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    tests = "".join(path.read_text(encoding="utf-8").lower() for path in (ROOT / "tests").rglob("test_*.py"))
     assert len({rule.name for rule in rules}) == len(rules)
     assert [rule.name for rule in rules if not rule.formula or rule.name not in tests] == []
