@@ -9,6 +9,7 @@ import numpy as np
 from rkpatch_build.scales import Peaks
 
 LOST = 0.7  # relative error from which little of a signal is left
+UNLIKELY = 0.05  # scores below any threshold are mostly rounding in int8; they are lost only if no likeness is left
 FAINT = 1e-3  # an output that never gets larger has nothing to lose: a detector that saw nothing, say
 
 
@@ -63,15 +64,19 @@ class Tally:
             result.collapsed = "it holds NaN or infinity"
         elif got_span == 0 and wanted_span > max(FAINT, 0.05 * peak):
             result.collapsed = f"it is always {extremes[0, 0]:g}"
-        elif result.error > LOST and peak > FAINT:
+        elif _is_lost(result.cosine, result.error, peak):
             result.collapsed = f"it is off by {result.error:.0%}"
         if mix := self._peaks.mix():
             channels = np.flatnonzero(mix.is_small)
             result.weakest = f"its small channels ({len(channels)}, from {channels[0]} on axis {mix.axis})"
             result.weakest_cosine, error = _closeness(self._sums[mix.axis][:, mix.is_small].sum(1))
-            if error > LOST and mix.small_peak > FAINT and not result.collapsed:
+            if _is_lost(result.weakest_cosine, error, mix.small_peak) and not result.collapsed:
                 result.collapsed = f"{result.weakest} are off by {error:.0%}"
         return result
+
+
+def _is_lost(cosine: float, error: float, peak: float) -> bool:
+    return error > LOST and peak > FAINT and (peak > UNLIKELY or cosine < 0.1)
 
 
 def _closeness(sums: np.ndarray) -> tuple[float, float]:

@@ -47,6 +47,13 @@ def test_a_lost_slice_is_seen_behind_a_fine_cosine():
     assert not accuracy(wanted * 1.01, wanted).collapsed
 
 
+def test_a_detector_that_sees_nothing_has_not_collapsed():
+    wanted = np.concatenate([np.full((1, 4, 100), 640.0), np.full((1, 8, 100), 1e-3)], 1)
+    wanted[0, 4:, 0] = 0.005
+    assert not accuracy(np.where(wanted > 2e-3, wanted, 0), wanted).collapsed
+    assert accuracy(np.where(wanted > 1, wanted, 0), wanted).collapsed
+
+
 def test_unlikely_classes_rounded_to_zero_are_no_collapse():
     wanted = np.full((1, 40, 500), 1e-5)
     wanted[..., 3] = 0.99
