@@ -3,8 +3,9 @@ import onnx
 import pytest
 
 import rkpatch
-from rkpatch.testing import make_model
+from rkpatch.testing import check_declines, make_model
 from rkpatch_shapes import simplifier
+from rkpatch_shapes.folding import inline_function
 from support import assert_same_values, ops_of
 
 BRANCHING = """(float[1,4] x, int64 rate) => (float[1,4] y) {
@@ -85,6 +86,17 @@ def test_functions_are_inlined():
     patched = rkpatch.apply(model, target="rk3588").to_onnx()
     assert (ops_of(patched), len(patched.functions)) == (["Tanh", "LeakyRelu"] * 2, 0)
     assert_same_values(model, patched)
+
+
+def test_a_function_whose_rule_is_wrong_is_inlined_after_all(plugin):
+    model = make_model("""<ir_version: 8, opset_import: ["": 18, "my": 1]>
+        main (float[1,16] x) => (float[1,16] y) { y = my.Squash(x) }
+        <domain: "my", opset_import: ["": 18]> Squash (a) => (b) { b = Tanh(a) }""")
+    source = '@rkpatch.rule("Squash", domain="my")\ndef wrong(op, node):\n    return op.Relu(*node.inputs)'
+    report = rkpatch.apply(model, target="rk3588", plugin=plugin(source))
+    assert (report.dropped[0].name, report.rewrites[0].rules) == ("wrong", ["inline_function"])
+    assert_same_values(model, report.to_onnx())
+    check_declines(inline_function, "(float[4] x) => (float[4] y) { y = Relu(x) }")
 
 
 def test_shape_arithmetic_is_folded_and_batch_normalization_fused():
