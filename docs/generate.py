@@ -7,6 +7,7 @@ import rkpatch
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 WORDS = {"npu": "NPU", "cpu": "CPU", "no_kernel": "no", "refused": "refused", "crash": "crash", "wrong": "wrong"}
+TOOLKITS = {"rknn2": "rknn-toolkit2", "rknn1": "rknn-toolkit", "acuity": "acuitylite"}
 
 
 def table(headings, rows):
@@ -35,17 +36,18 @@ def rules_page(registry):
 def operators_page(registry):
     releases = defaultdict(list)
     for target in registry.targets:
-        if target.toolchain == "rknn2":
-            releases[target.toolkit_version].append(target)
+        if target.toolchain:
+            releases[TOOLKITS[target.toolchain], target.toolkit_version].append(target)
     intro = (
         "What each chip's compiler makes of each operator, and of the forms that fare otherwise, without rkpatch. "
-        "It is [measured](targets.md#probing-a-compiler), but for the forms that give a source. An operator that is "
+        "It is [measured](targets.md#probing-a-compiler), but for rknn-toolkit 1.7.5 and the forms that give a source. "
+        "An operator that is "
         "not listed has no kernel. "
         "On the RV1106 and RV1103 most CPU layers [cannot run](building.md#what-fails-a-build)."
     )
     sections = (
-        f"## rknn-toolkit2 {version}\n\n{table(['Operator', *(t.name for t in targets)], operator_rows(targets))}"
-        for version, targets in sorted(releases.items(), reverse=True)
+        f"## {toolkit} {version}\n\n{table(['Operator', *(t.name for t in targets)], operator_rows(targets))}"
+        for (toolkit, version), targets in sorted(releases.items(), reverse=True)
     )
     return "\n\n".join([f"# Operators\n\n{NOTE}", intro, *sections]) + "\n"
 

@@ -37,6 +37,7 @@ class Operand:
     size = property(lambda self: self.value.size)
     dtype = property(lambda self: self.value.dtype.name)
     constant = property(lambda self: _is_weight(self.value))
+    least = property(lambda self: self.value.values.min())
     producer = property(lambda self: self.value.producer.op if self.value.producer else None)
     readers = property(lambda self: [reader.op for reader in self.value.readers])
     used = property(lambda self: self.value.is_output or bool(self.value.readers))

@@ -14,8 +14,8 @@ from rkpatch.builder import Builder
 from rkpatch.compare import worst
 from rkpatch.edits import Journal
 from rkpatch.errors import Decline, require
-from rkpatch.findings import Cost
-from rkpatch.graph import Graph, Node
+from rkpatch.findings import Cost, Finding
+from rkpatch.graph import Graph, Node, Value
 from rkpatch.judge import Judge
 from rkpatch.patterns import ANY, Match
 from rkpatch.report import Dropped, Rewrite
@@ -164,7 +164,10 @@ class Engine:
             op.discard()
             raise _loop(stack, stack.index(step) if step in stack else 0)
 
-        if not is_asked and self._is_restatement(rule, root, op.nodes):
+        # A rule for any operator that mends nothing would only have every other rule tried once more.
+        is_restatement = not is_asked and rule.matches == [ANY] and [node.kind for node in op.nodes] == [root.kind]
+        faults = set(self.judge.findings(root)) if is_restatement else set()
+        if is_restatement and faults <= self._findings_in_place(root, results, op):
             op.discard()
             raise Decline
 
@@ -188,11 +191,15 @@ class Engine:
                 chain.made += follow_up.made
         return chain
 
-    def _is_restatement(self, rule: Rule, root: Node, made: Sequence[Node]) -> bool:
-        """A rule for any operator that mends nothing would only have every other rule tried once more."""
-        if rule.matches != [ANY] or [node.kind for node in made] != [root.kind]:
-            return False
-        return set(self.judge.findings(root)) <= set(self.judge.findings(made[0]))
+    def _findings_in_place(self, root: Node, results: Sequence[Value | None], op: Builder) -> set[Finding]:
+        """Those of the one node that a rule made, once it has the root's readers."""
+        trial, (made,) = Journal(), op.nodes
+        for old, new in zip(root.outputs, results):
+            if new:
+                trial.redirect(old, new)
+        found = set(self.judge.findings(made))
+        trial.rollback()
+        return found
 
     def _decline(self, rule: Rule, match: Match, reason: str, stack: Stack) -> None:
         log.debug("%s%s: %s declines: %s", "  " * len(stack), match.root, rule.name, reason)

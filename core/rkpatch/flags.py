@@ -45,6 +45,9 @@ def shared_flags(
     dataset: Annotated[Path | None, _flag("--dataset", "PATH", DATA, "A folder, or a list of samples.")] = None,
     mean: Annotated[Texts, _flag("--mean", "R,G,B", DATA, "Subtracted from pixels of 0 to 255.")] = None,
     std: Annotated[Texts, _flag("--std", "R,G,B", DATA, "Pixels are then divided by it.")] = None,
+    channel_mean_value: Annotated[
+        str | None, _flag("--channel-mean-value", "'R G B STD'", DATA, "Both, as the older toolkits spell them.")
+    ] = None,
     channel_order: Annotated[str, _flag("--channel-order", "rgb|bgr", DATA, "What the model takes.")] = "rgb",
     resize: Annotated[str, _flag("--resize", "stretch|letterbox", DATA, "How a picture is fitted.")] = "stretch",
     plugin: PluginFlag = None,

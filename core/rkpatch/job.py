@@ -43,6 +43,7 @@ class Job:
     joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
     # Files to write beside the output, by suffix. None stands for one that this run does not have.
     companions: dict[str, Graph | str | None] = field(default_factory=dict)
+    holds_for_any_batch: bool = False
     memo: dict[str, Any] = field(default_factory=dict)  # what a plugin's pass leaves for a later one
 
     def save_companions(self, output: Path, inputs: Collection[Path]) -> None:

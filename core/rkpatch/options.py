@@ -31,6 +31,7 @@ class Options:
     dataset_has_other_shapes: bool = False  # pass over arrays of another shape, as a build for several must
     mean: PerChannel = None
     std: PerChannel = None
+    channel_mean_value: str | None = None  # both at once, as the older toolkits spell them: "128 128 128 128"
     channel_order: str = "rgb"
     resize: str = "stretch"
     precision: str | None = None

@@ -42,15 +42,20 @@ class PassFailed(Exception):
         self.name, self.why = name, why
 
 
-def patch(model: ModelSource | Graph, options: Options, progress: Progress = lambda _: None) -> Job:
-    """Make a model fit its target, in memory. `job.report.ok` says whether that worked."""
-    registry = Registry(options.plugin)
-    return patch_for(registry.target(options.target, options.toolkit_version), model, options, registry, progress)
-
-
-def patch_for(
-    target: Target, model: ModelSource | Graph, options: Options, registry: Registry, progress: Progress
+def patch(
+    model: ModelSource | Graph,
+    options: Options,
+    progress: Progress = lambda _: None,
+    *,
+    registry: Registry | None = None,
+    target: Target | None = None,
 ) -> Job:
+    """Make a model fit its target, in memory. `job.report.ok` says whether that worked.
+
+    `registry` and `target` stand in for those that the options name.
+    """
+    registry = registry or Registry(options.plugin)
+    target = target or registry.target(options.target, options.toolkit_version)
     _check_names(options, registry)
     job = _start(target, model, options, registry, progress)
     passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
@@ -60,6 +65,7 @@ def patch_for(
     blank, needed = job.report, {item.name for item in passes if item.is_needed}
     while True:  # until no pass is at fault
         job.graph, job.report, job.joins = job.original.copy(), copy.deepcopy(blank), {}
+        job.holds_for_any_batch = False
         engine = Engine(job.judge, job.rules, options.force, options.allow_inexact, progress, job.is_quantized)
         try:
             found = _transform(job, passes, engine, baseline)
@@ -91,7 +97,8 @@ def _start(target: Target, model: ModelSource | Graph, options: Options, registr
             f"{target.name} has no precision {options.precision}{suggest(str(options.precision), target.precisions)}."
         )
     opset = options.opset or min(max(graph.opset, target.min_opset), target.max_opset)
-    checks = [check for _, check in registry.gather("rkpatch_checks", Callable, target=target)]
+    offered = registry.gather("rkpatch_checks", Callable, target=target)
+    checks = [check for plugin, check in offered if plugin.name not in options.skip]
     for rule in reversed(rules):
         graph.library.references |= rule.references
 
@@ -242,4 +249,4 @@ def at_own_opset(job: Job, model: ModelSource) -> Job:
     opset = job.report.opset_before
     target = dataclasses.replace(job.target, min_opset=opset, max_opset=opset, max_ir_version=None)
     options = dataclasses.replace(job.options, opset=opset)
-    return patch_for(target, model, options, Registry(options.plugin), job.progress)
+    return patch(model, options, job.progress, target=target)

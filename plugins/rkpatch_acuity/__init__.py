@@ -1,10 +1,16 @@
-"""VeriSilicon's chips."""
+"""VeriSilicon's chips, and the backend for acuitylite."""
 
 from pathlib import Path
 
 import rkpatch
+from rkpatch_acuity.backend import Acuity
 
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
     return [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+
+
+@rkpatch.hookimpl
+def rkpatch_backends() -> list[Acuity]:
+    return [Acuity()]

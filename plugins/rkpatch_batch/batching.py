@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Graph, Job, Obstacle, Sample, Severity, Stage, graph_pass
+from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, graph_pass
 from rkpatch_batch.tracing import Tracer, Untraceable
 
 BATCHES = (2, 3)
 TOLERANCE = 2e-3
 ADVICE = "cut the model before it with --outputs, or pass --skip batch and calibrate one sample at a time"
+
+
+def frozen_state(node: Node) -> Iterator[Finding]:
+    """Importers size a recurrent layer's state for the model's own batch, so it must be unrolled for any other."""
+    if node.kind in ("LSTM", "GRU", "RNN"):
+        yield Finding(Severity.BLOCKER, f"{node.op} keeps a state for one sample, and fails on a batch", ADVICE)
 
 
 @graph_pass(Stage.LAST, needed=True)
@@ -48,7 +55,7 @@ def batch_agnostic(job: Job) -> bool:
         ]
     count = len(tracer.rewritten)
     report.notes.append(f"batch: {count} node{'s' * (count != 1)} rewritten; batches of 2 and 3 equal their samples")
-    job.graph = graph
+    job.graph, job.holds_for_any_batch = graph, True
     return bool(tracer.rewritten)
 
 

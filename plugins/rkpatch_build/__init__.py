@@ -4,7 +4,8 @@ import rkpatch
 from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant
 from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
-from rkpatch_build.process import Exit, clean_log, run_driver
+from rkpatch_build.logs import clean_log, last_error, names_of, node_behind
+from rkpatch_build.process import Exit, failure, run_driver, run_each
 from rkpatch_build.splitting import split_mixed_outputs
 from rkpatch_build.toolchains import Toolchain, find_toolchains
 
@@ -20,8 +21,13 @@ __all__ = [
     "Variant",
     "build",
     "clean_log",
+    "failure",
     "find_toolchains",
+    "last_error",
+    "names_of",
+    "node_behind",
     "run_driver",
+    "run_each",
 ]
 
 

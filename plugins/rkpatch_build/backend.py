@@ -48,6 +48,15 @@ class Task:
     algorithm: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     raised: Sequence[str] = ()  # nodes to hold in higher precision
+    takes_batches: bool = False  # whether the model holds for any batch
+
+    @property
+    def results(self) -> list[list[Path]]:
+        """Where the simulator's outputs go: by variant and trial, an .npz of the outputs in order."""
+        return [
+            [self.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
+            for index, variant in enumerate(self.variants)
+        ]
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,8 @@ class Compiled:
     notes: list[str] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the manifest says of each input and output
-    results: list[list[Path]] = field(default_factory=list)  # by variant and trial: an .npz of the outputs, in order
+    results: list[list[Path]] = field(default_factory=list)  # the task's, once they are written
+    unquantized: Path | None = None  # the first trial's result before quantization, if the toolkit can give it
     peak_bytes: int = 0
 
 
@@ -85,11 +95,14 @@ class Backend(abc.ABC):
     """A vendor's compiler. Register one through the hook `rkpatch_backends`."""
 
     name: ClassVar[str]  # as targets' `toolchain` has it
-    suffix: ClassVar[str]  # of the files that it writes
     package: ClassVar[str]  # whose version is the toolchain's
     licence: ClassVar[str]  # where its terms stand
-    releases: ClassVar[Sequence[Release]]  # newest first
+    releases: ClassVar[Sequence[Release]]  # newest first; with none, `compile` writes a folder for the user to run
     algorithms: ClassVar[Sequence[str]] = ()  # of calibration
+    normalizes: ClassVar[bool] = True  # whether its files take raw pictures, with --mean and --std baked in
+    joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
+    feeds_batches: ClassVar[bool] = False  # whether it calibrates on many samples at once
+    float_error: ClassVar[float] = 0.05  # by which its simulator may be off before quantization
 
     @abc.abstractmethod
     def compile(self, task: Task) -> Compiled:

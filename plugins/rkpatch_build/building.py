@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import shutil
+import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,9 +15,10 @@ import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Registry, Target, Unfit, UsageError, suggest
 from rkpatch_build import compiling, memory, shapes, staging
 from rkpatch_build.backend import Backend, Task, backend_for
+from rkpatch_build.delivery import Delivery
 from rkpatch_build.report import BuildReport, Built, manifest
 from rkpatch_build.splitting import FLOAT_PRECISIONS, split_mixed_outputs
-from rkpatch_build.toolchains import choose_toolchain
+from rkpatch_build.toolchains import choose_toolchain, elsewhere
 
 TIMEOUT = 1800
 DOUBTFUL_COSINE = 0.98
@@ -50,9 +51,8 @@ def build(
     backend = backend_for(target, registry)
     precision = _precision(target, options)
     _check_quality_options(backend, precision, algorithm, min_cosine, timeout)
-    toolchain = choose_toolchain(backend, options.toolkit_version)
-    for written in (path, _beside(path, ".json"), _beside(path, ".log")):
-        rkpatch.check_destination(written, [*rkpatch.data_files(model), *options.files])
+    toolchain = choose_toolchain(backend, options.toolkit_version) if backend.releases else elsewhere(target)
+    delivery = Delivery(path, [*rkpatch.data_files(model), *options.files])
 
     name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
     report = BuildReport("build", name, target.name, toolchain.version, precision=precision)
@@ -67,7 +67,12 @@ def build(
         skip=[*options.skip, *[split_mixed_outputs.name] * keeps_outputs],
         dataset_has_other_shapes=len(shape_sets) > 1,
     )
-    jobs = [rkpatch.patch(model, dataclasses.replace(options, input_shape=each), progress) for each in shape_sets]
+    is_batched = target.calibrates_in_batches and backend.feeds_batches and precision not in FLOAT_PRECISIONS
+    target = dataclasses.replace(target, calibrates_in_batches=is_batched)
+    jobs = [
+        rkpatch.patch(model, dataclasses.replace(options, input_shape=each), progress, registry=registry, target=target)
+        for each in shape_sets
+    ]
     shown = next((job for job in jobs if not job.report.ok), jobs[0]).report
     vars(report).update(vars(shown), command="build", toolkit_version=toolchain.version, graph=None)
     if not shown.ok and (not partial or shown.verification.status == "failed"):
@@ -77,18 +82,14 @@ def build(
 
     with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
         log, finished = Path(scratch) / "log", []
-        for number, (graph, group, file) in enumerate(_plan(jobs, path, report)):
+        for number, (graph, group, file) in enumerate(_plan(backend, jobs, path, report)):
             samples = max(len(job.dataset) for job in group) if precision not in FLOAT_PRECISIONS else 0
             if not samples and precision not in FLOAT_PRECISIONS:
                 raise UsageError(f"No sample of the dataset has the shapes of {file}. Add some, or use pictures.")
             if not ignore_memory:
                 _check_memory(backend, group[0].graph, samples, report)
             folder = Path(scratch) / str(number)
-            folder.mkdir()
-            rkpatch.save(staged := staging.stage_graph(graph, group[0]), folder / "model.onnx")
-            variants = [
-                staging.stage_samples(job, folder / f"samples{i}", bool(samples)) for i, job in enumerate(group)
-            ]
+            staged, variants = staging.stage(backend, graph, group, folder, calibrates=bool(samples))
             task = Task(
                 *(
                     folder / "model.onnx",
@@ -104,15 +105,17 @@ def build(
                 ),
                 algorithm=algorithm,
                 settings=vendor_config or {},
+                takes_batches=all(job.holds_for_any_batch for job in group),
             )
             built = Built(str(file), [{v.name: list(v.shape) for v in job.graph.inputs} for job in group])
             report.builds.append(built)
             compiled = compiling.compile_and_measure(backend, task, group, built, min_cosine)
-            finished.append((built, compiled.file, manifest(group, compiled, report)))
+            finished.append((built, compiled.file, manifest(backend, group, compiled, report)))
             if built.problems and not partial:
                 break
-        _conclude(report)
-        _deliver(report, log, path, finished if report.ok or partial else [])
+        is_usable = report.ok and not any(built.problems for built in report.builds)
+        delivery.deliver(report, log, finished if is_usable or partial else [])
+    _conclude(backend, target, report)
     if report.output:
         jobs[0].save_companions(path, rkpatch.data_files(model))
     if not report.ok:
@@ -121,7 +124,8 @@ def build(
 
 
 def _precision(target: Target, options: Options) -> str:
-    precision = options.precision or ("fp16" if options.dataset is None else "int8")
+    quantized = (name for name in target.precisions if name not in FLOAT_PRECISIONS)
+    precision = options.precision or ("fp16" if options.dataset is None else next(quantized, "fp16"))
     if precision not in FLOAT_PRECISIONS and options.dataset is None:
         raise UsageError(f"{precision} needs samples to calibrate on. Give a folder of pictures with --dataset.")
     if options.precision is None and precision not in target.precisions:
@@ -140,6 +144,8 @@ def _check_quality_options(
         )
     if min_cosine is not None and not 0 < min_cosine <= 1:
         raise UsageError(f"--min-cosine must be above 0 and at most 1, such as 0.99, not {min_cosine}.")
+    if min_cosine is not None and not backend.releases:
+        raise UsageError(f"--min-cosine needs a simulator, and rkpatch cannot run {backend.package}. Leave it out.")
     if not timeout > 0:
         raise UsageError(f"--timeout is in seconds, and must be above 0, not {timeout}.")
 
@@ -157,49 +163,34 @@ def _check_memory(backend: Backend, graph: Graph, samples: int, report: BuildRep
         raise Unfit(report)
 
 
-def _plan(jobs: Sequence[Job], path: Path, report: BuildReport) -> list[tuple[Graph, Sequence[Job], Path]]:
+def _plan(
+    backend: Backend, jobs: Sequence[Job], path: Path, report: BuildReport
+) -> list[tuple[Graph, Sequence[Job], Path]]:
     """The files to build: each with its graph, and the jobs whose shapes it serves."""
     if len(jobs) == 1:
         return [(jobs[0].graph, jobs, path)]
-    if graph := shapes.shared_graph(jobs):
+    if backend.joins_shapes and (graph := shapes.shared_graph(jobs)):
         report.notes.append(f"one dynamic model serves all {len(jobs)} sets of input shapes")
         return [(graph, jobs, path)]
-    report.notes.append(
-        "each set of input shapes gets its own file, since no one patched graph is right at all of them"
-    )
+    why = "no one patched graph is right at all of them" if backend.joins_shapes else "this toolchain takes one"
+    report.notes.append(f"each set of input shapes gets its own file, since {why}")
     labels = ("_".join("x".join(map(str, value.shape)) for value in job.graph.inputs) for job in jobs)
     return [(job.graph, [job], path.with_stem(f"{path.stem}_{label}")) for job, label in zip(jobs, labels)]
 
 
-def _conclude(report: BuildReport) -> None:
+def _conclude(backend: Backend, target: Target, report: BuildReport) -> None:
     if problems := [problem for built in report.builds for problem in built.problems]:
         report.ok, report.next_step = False, ""
         place = f" at {problems[0].node}" if problems[0].node else ""
         report.verdict = f"The build failed{place}: {problems[0].cause.rstrip('.!')}."
+    elif report.ok and not backend.releases:
+        report.verdict = f"Prepared for {report.target}, but not compiled: rkpatch cannot run {backend.package}."
+        script = shlex.quote(str(Path(report.builds[0].file, "convert.py")))
+        report.next_step = f"Where you have {backend.package} {report.toolkit_version}, run: python {script}"
     elif report.ok:
         report.verdict = f"Built for {report.target}."
         if any(output.worst_cosine < DOUBTFUL_COSINE for built in report.builds for output in built.accuracy):
-            report.next_step = f"An output's cosine is below {DOUBTFUL_COSINE}. --min-cosine trades speed for accuracy."
-
-
-def _deliver(report: BuildReport, log: Path, path: Path, finished: Sequence[tuple[Built, Path | None, str]]) -> None:
-    report.log = str(_beside(path, ".log"))
-    _copy(log, Path(report.log))
-    for built, file, facts in finished:
-        if file is not None:
-            built.manifest = str(_beside(Path(built.file), ".json"))
-            with rkpatch.atomic_write(Path(built.manifest)) as sink:  # it lands only once its model has
-                sink.write(facts.encode())
-                _copy(file, Path(built.file))
-    report.output = ", ".join(built.file for built in report.builds if built.manifest) or None
-    if not report.ok:
+            remedy = "--min-cosine" if compiling.can_raise(target, report.precision) else "A wider --precision"
+            report.next_step = f"An output's cosine is below {DOUBTFUL_COSINE}. {remedy} trades speed for accuracy."
+    if not report.ok and report.log:
         report.next_step = f"{report.next_step} The compiler's log is {report.log}".strip()
-
-
-def _copy(source: Path, destination: Path) -> None:
-    with source.open("rb") as file, rkpatch.atomic_write(destination) as sink:
-        shutil.copyfileobj(file, sink)
-
-
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(path.name + suffix)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,8 @@ def compile_and_measure(
         compiled = backend.compile(dataclasses.replace(task, raised=raised))
         built.take(compiled)
         built.accuracy = [] if not compiled.results else _measure(jobs, compiled.results, built)
+        if compiled.unquantized and not built.problems:
+            built.problems += _miscomputed(jobs[0], compiled.unquantized, backend.float_error)
         if built.problems or not _shortfalls(built.accuracy, min_cosine):
             break
     built.raised, built.notes = raised, [*built.notes, *compiled.notes]
@@ -46,7 +49,7 @@ def compile_and_measure(
 def _where_the_bytes_went(built: Built, task: Task) -> list[str]:
     """For a file that is far larger than the model's weights."""
     elements = sum(value.size for value in task.graph.values() if value.is_constant)
-    expected = elements * (1 if task.precision == "int8" else 2)
+    expected = elements * (2 if "16" in task.precision else 1)
     if built.bytes < 2 * expected + SPARE_BYTES:
         return []
     weights = Counter[str]()
@@ -101,6 +104,15 @@ def _measure(jobs: Sequence[Job], results: Sequence[Sequence[Path]], built: Buil
         return []
     built.samples = sum(len(job.dataset.spread(staging.TRIALS)) for job in jobs)
     return [min(outputs, key=lambda o: (not o.collapsed, o.worst_cosine)) for outputs in zip(*by_shape)]
+
+
+def _miscomputed(job: Job, result: Path, allowed: float) -> list[Problem]:
+    """Quantization's noise would hide an operator that the toolkit imports wrongly."""
+    with contextlib.suppress(CannotRun):
+        if wrong := [output for output in _measure_shape(job, [result]) if output.error > allowed]:
+            cause = f"even before quantization, the toolkit is {wrong[0].error:.1%} off on the output {wrong[0].name}"
+            return [Problem(cause, "cut the model with --outputs to find the node at fault", status="wrong")]
+    return []
 
 
 def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:

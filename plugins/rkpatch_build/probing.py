@@ -22,7 +22,7 @@ from rkpatch_build.toolchains import Toolchain
 
 SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = ("crash", "refused", "no_kernel", "wrong", "cpu", "npu")
-TOLERANCES = {"fp16": 0.05, "int8": 0.3}
+INT8_ERROR = 0.3
 # A compiler adds these at a model's ends whatever is between, so they count only against themselves.
 PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
 
@@ -74,9 +74,8 @@ def _statuses(
             tasks.append(Task(model, graph, [variant], bare, precision, toolchain, folder, log, SECONDS, progress))
             expected.append(outputs)
         results = backend.compile_each(tasks) if tasks else []
-        return [
-            _status(op, got, wanted, TOLERANCES[precision]) for (op, _), got, wanted in zip(examples, results, expected)
-        ]
+        tolerance = backend.float_error if precision == "fp16" else INT8_ERROR
+        return [_status(op, got, wanted, tolerance) for (op, _), got, wanted in zip(examples, results, expected)]
 
 
 def _stage(example: Example, folder: Path) -> tuple[rkpatch.Graph, Variant, list[np.ndarray]]:

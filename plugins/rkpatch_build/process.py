@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rkpatch import Progress
-from rkpatch_build.backend import Problem
+from rkpatch import Progress, UsageError
+from rkpatch_build.backend import Problem, Task
+from rkpatch_build.logs import clean_log, last_error, last_line
 
 POLL_SECONDS = 0.05
 PR_SET_PDEATHSIG = 1
-COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,37 @@ class Exit:
 
 
 def run_driver(
-    python: Path, script: Path, request: Any, folder: Path, log: Path, seconds: float, on_line: Progress
+    python: Path, script: Path, request: Any, folder: Path, log: Path, seconds: float, on_output: Progress
 ) -> Exit:
-    """Run a backend's script in a toolchain's Python. It finds `request` as JSON in the file named by its argument."""
+    """Run a backend's script in a toolchain's Python. `rkpatch_serving.serve` hands it the request."""
+    shutil.copy(Path(__file__).with_name("serving.py"), folder / "rkpatch_serving.py")
     (folder / "request.json").write_text(json.dumps(request, default=str))
     driver = shutil.copy(script, folder / "rkpatch_driver.py")  # away from modules that could shadow the vendor's
     # Unbuffered, C's output too, or an abort would lose the last lines.
     command = [str(python), "-E", "-u", "-X", "utf8", str(driver), "request.json"]
-    return run_process(command, folder, log, seconds, on_line)
+    return run_process(command, folder, log, seconds, on_output)
 
 
-def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_line: Progress) -> Exit:
-    """Run a command in `folder`, append its output to `log`, and tell `on_line` its latest line now and then."""
+def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, Any]]) -> list[Exit]:
+    """Importing a toolkit takes far longer than a small build, so one process forks for each task."""
+    python, folder = tasks[0].toolchain.python, tasks[0].folder.parent
+    each = [{"folder": task.folder, "seconds": task.seconds, **request} for task, request in zip(tasks, requests)]
+    seconds = sum(task.seconds for task in tasks) + 600
+    ended = run_driver(
+        python, script, each, folder, folder / "log", seconds, lambda text: tasks[0].progress(last_line(text))
+    )
+    if ended.status:
+        raise UsageError(f"The toolkit at {python} stopped: {last_error(ended.log)}")
+    return [Exit(int((task.folder / "status").read_text()), clean_log(task.log.read_bytes())) for task in tasks]
+
+
+def failure(ended: Exit, task: Task) -> Problem:
+    advice = "cut the model with --outputs to find the node at fault"
+    return ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", advice)
+
+
+def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_output: Progress) -> Exit:
+    """Run a command in `folder`, append its output to `log`, and tell `on_output` its latest lines now and then."""
     deadline, is_late = time.monotonic() + seconds, False
     ctypes.CDLL(None).malloc_trim(0)  # hand back what verification used: the child may need all there is
     with log.open("ab") as sink, log.open("rb") as tail:
@@ -85,8 +104,8 @@ def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float,
             while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if is_late := time.monotonic() > deadline:
                     break
-                for line in clean_log(tail.read()[-4096:]).strip().splitlines()[-1:]:
-                    on_line(line)
+                if text := clean_log(tail.read()[-(1 << 16) :]).strip():
+                    on_output(text)
                 time.sleep(POLL_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -103,7 +122,3 @@ def _bind_to_parent() -> None:
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def clean_log(output: bytes) -> str:
-    return COLOURS.sub("", output.decode(errors="replace")).replace("\r", "\n")

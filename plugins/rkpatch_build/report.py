@@ -10,7 +10,7 @@ from typing import Any
 
 from rkpatch import Feed, Job, Report
 from rkpatch_build.accuracy import OutputAccuracy
-from rkpatch_build.backend import Compiled, Layer, Problem
+from rkpatch_build.backend import Backend, Compiled, Layer, Problem
 from rkpatch_build.staging import feeds_of
 
 MANIFEST_FORMAT = 1
@@ -44,7 +44,7 @@ class Built:
         self.npu_layers = sum(layer.device == "npu" for layer in self.layers)
         self.cpu_layers = len(self.layers) - self.npu_layers
         self.cycles = sum(layer.cycles for layer in self.layers)
-        self.bytes = compiled.file.stat().st_size if compiled.file else 0
+        self.bytes = compiled.file.stat().st_size if compiled.file and compiled.file.is_file() else 0
 
     def lines(self) -> Iterator[str]:
         yield from self.notes
@@ -52,6 +52,7 @@ class Built:
             on_cpu = Counter(layer.op for layer in self.layers if layer.device != "npu")
             which = f" ({', '.join(f'{count} {op}' for op, count in on_cpu.items())})" if on_cpu else ""
             yield f"{self.bytes / 1e6:.2f} MB; {self.npu_layers} layers on the NPU, {self.cpu_layers} on the CPU{which}"
+        if self.cycles:
             yield f"{self.cycles:,} cycles by the compiler's estimate"
         if self.accuracy:
             data = f"{self.samples} sample{'s' * (self.samples > 1)}" if self.samples else "noise"
@@ -76,7 +77,7 @@ class BuildReport(Report):
             yield f"{built.file} ({self.precision}, toolkit {self.toolkit_version})", list(built.lines())
 
 
-def manifest(jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> str:
+def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> str:
     """What a board's program must know."""
     job = jobs[0]
 
@@ -98,6 +99,7 @@ def manifest(jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> st
         "toolchain": job.target.toolchain,
         "toolkit_version": report.toolkit_version,
         "precision": report.precision,
+        "normalized_by": "the model" if backend.normalizes else "the program",
         "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
         "split_outputs": {name: {"axis": axis, "parts": parts} for name, (axis, parts) in job.joins.items()},

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+import rkpatch
 from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
-from rkpatch_build.backend import Variant
+from rkpatch_build.backend import Backend, Variant
 
 TRIALS = 20  # samples on which accuracy is measured
 TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -29,7 +31,19 @@ def raw_sample(job: Job, index: int | None) -> Sample:
     return job.noise if index is None else job.dataset.raw(index)
 
 
-def stage_samples(job: Job, folder: Path, calibrates: bool) -> Variant:
+def stage(
+    backend: Backend, graph: Graph, jobs: Sequence[Job], folder: Path, calibrates: bool
+) -> tuple[Graph, list[Variant]]:
+    """Write `model.onnx`, and the samples of each job."""
+    staged = _with_adapters(graph, jobs[0]) if backend.normalizes else graph
+    rkpatch.save(staged, folder / "model.onnx")
+    return staged, [
+        _stage_samples(job, folder / f"samples{index}", calibrates, backend.normalizes)
+        for index, job in enumerate(jobs)
+    ]
+
+
+def _stage_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
     """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
     folder.mkdir()
     feeds, trials, files = feeds_of(job), trial_samples(job), {}
@@ -38,17 +52,17 @@ def stage_samples(job: Job, folder: Path, calibrates: bool) -> Variant:
         sample = raw_sample(job, index)
         files[index] = [folder / f"{index}_{position}.npy" for position in range(len(feeds))]
         for feed, path in zip(feeds, files[index]):
-            array = (
-                sample[feed.name].transpose(TO_CHANNELS_FIRST) if _is_channels_last(feed, job) else sample[feed.name]
-            )
+            array = sample[feed.name]
+            array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and _is_channels_last(feed, job) else array
             is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
             np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))
     calibration = list(files.values()) if calibrates else []
-    return Variant([_as_compiled(feed, job) for feed in feeds], calibration, [files[index] for index in trials])
+    compiled = [_as_compiled(feed, job) for feed in feeds] if is_adapted else feeds
+    return Variant(compiled, calibration, [files[index] for index in trials])
 
 
-def stage_graph(graph: Graph, job: Job) -> Graph:
-    """Compilers take each picture for NCHW and normalise along axis 1. Put an adapter before any other."""
+def _with_adapters(graph: Graph, job: Job) -> Graph:
+    """A compiler that normalises takes each picture for NCHW, and works along axis 1. Adapt any other."""
     graph = graph.copy()
     for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds_of(job))):
         is_flat = feed.std is not None and len(feed.shape) != 4

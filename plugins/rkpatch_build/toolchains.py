@@ -13,8 +13,9 @@ from pathlib import Path
 
 import platformdirs
 
-from rkpatch import Progress, UsageError, suggest
+from rkpatch import Progress, Target, UsageError, suggest
 from rkpatch_build.backend import Backend
+from rkpatch_build.logs import last_line
 from rkpatch_build.process import run_process
 
 INSTALL_SECONDS = 4 * 3600
@@ -55,6 +56,7 @@ def find_toolchains(backend: Backend) -> list[Toolchain]:
 
 
 def choose_toolchain(backend: Backend, version: str | None) -> Toolchain:
+    _require_releases(backend)
     for toolchain in find_toolchains(backend):
         if version in (None, toolchain.version):
             return toolchain
@@ -63,6 +65,19 @@ def choose_toolchain(backend: Backend, version: str | None) -> Toolchain:
         f"{' '.join(filter(None, [backend.package, version]))} is not installed. Run `{command}`, "
         f"or set {variable(backend)} to the Python of an environment that has it."
     )
+
+
+def elsewhere(target: Target) -> Toolchain:
+    """A toolchain that only the user can run."""
+    return Toolchain(target.toolchain, target.toolkit_version, Path("python"), "elsewhere")
+
+
+def _require_releases(backend: Backend) -> None:
+    if not backend.releases:
+        raise UsageError(
+            f"No registry has {backend.package}, so rkpatch cannot install or run it. "
+            "`rkpatch build` writes a folder with a script to run where you have it."
+        )
 
 
 @functools.cache
@@ -84,6 +99,7 @@ def _version_in(python: Path, package: str) -> str | None:
 
 def install(backend: Backend, version: str | None, progress: Progress) -> Toolchain:
     """Make the environment beside its place, and move it there only once it is whole."""
+    _require_releases(backend)
     releases = {release.version: release for release in backend.releases}
     if (release := releases.get(version or backend.releases[0].version)) is None:
         raise UsageError(f"{backend.name} has no known release {version}{suggest(str(version), releases)}.")
@@ -117,11 +133,11 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
                     Path(scratch),
                     log,
                     INSTALL_SECONDS,
-                    lambda line: progress(f"Installing {backend.package}: {line}"),
+                    lambda text: progress(f"Installing {backend.package}: {last_line(text)}"),
                 )
                 if ended.status:
                     raise UsageError(
-                        f"Could not install {backend.package} {release.version}. It needs about 6 GB of disk and "
+                        f"Could not install {backend.package} {release.version}. It needs up to 8 GB of disk and "
                         f"Python {release.python}; UV_DEFAULT_INDEX names a mirror. uv says:\n{ended.log[-1500:]}"
                     )
             if not toolchain.python.exists():  # another run may have finished first

@@ -1,8 +1,10 @@
-"""Importers trip over attributes that are left at their defaults: some when they are written, some when not."""
+"""Importers trip over spelling: some over defaults that are written, some over those that are not."""
 
 from __future__ import annotations
 
 from typing import Any
+
+import numpy as np
 
 from rkpatch import Builder, Decline, InvalidNode, Node, Value, rule
 
@@ -23,6 +25,26 @@ def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, without the attributes that only repeat their defaults."""
     idle = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
     return _restated(op, node, dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
+
+
+@rule("*")
+def distinct_operands(op: Builder, node: Node) -> list[Value] | Value | None:
+    """The same node, with a copy of each tensor that it reads twice."""
+    if len(set(node.reads)) == len(node.reads) or not _is_plain(op, node):
+        return None
+
+    def copy(x: Value) -> Value:
+        return op.constant(x.values, x.dtype) if x.is_constant else x * 1 if x.dtype.kind == "f" else x
+
+    return op.like(node, *(copy(x) if x and x in node.inputs[:index] else x for index, x in enumerate(node.inputs)))
+
+
+@rule("Conv", "ConvTranspose", "LayerNormalization")
+def write_bias(op: Builder, node: Node) -> list[Value] | Value | None:
+    """The same node, with a bias of zeros."""
+    x, w = node.inputs[:2]
+    shape = w.shape if node.op == "LayerNormalization" else node.output.shape[1]
+    return None if node.input("B") else op.like(node, x, w, op.constant(np.zeros(shape), w.dtype))
 
 
 def _restated(op: Builder, node: Node, changes: dict[str, Any]) -> list[Value] | Value:

@@ -32,6 +32,20 @@ def crop_before_pad(op: Builder, node: Node) -> Value | None:
     return _pad(op, node, x, np.maximum(margins, 0))
 
 
+@rule("AveragePool(padded := Pad(x, ...))")
+def pad_into_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value:
+    """Zeros around the picture become pads of the pool that count."""
+    pad = padded.producer
+    assert pad is not None
+    margins = _margins(pad)
+    require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
+    require(margins.min() >= 0 and not margins[:2].any(), "it crops, or pads the batch or the channels")
+    is_plain = node.arg("auto_pad") == "NOTSET" and not any(node.arg("pads", [])) and not node.arg("ceil_mode")
+    require(is_plain, "the pool has pads of its own")
+    require(all(margins[2:].max(1) < node.arg("kernel_shape")), "a pad is as long as the kernel")
+    return op.like(node, x, pads=margins[2:].T.ravel(), count_include_pad=1)
+
+
 @rule("Pad")
 def pad_as_picture(op: Builder, node: Node) -> Value | None:
     """Reshape so that the padded axes, two neighbours at most, are the last two of four."""

@@ -59,6 +59,14 @@ def _view(shape: tuple[int, ...], groups: list[list[int]]) -> list[int]:
     return [batch, *sizes] if len(sizes) == 3 else [batch, sizes[0], 1, sizes[1]]
 
 
+@rule("Add", "PRelu")
+def constant_at_full_rank(op: Builder, node: Node) -> Value | None:
+    """The same operator, with its vector of constants given the leading axes that broadcasting implies."""
+    leading = [1] * (node.output.rank - 1)
+    full = [reshape(op, x, [*leading, x.size]) if x.is_constant and x.rank == 1 < x.size else x for x in node.inputs]
+    return None if full == list(node.inputs) or node.opset < 7 else op.like(node, *full)
+
+
 @rule(*BROADCASTING)
 def broadcast_by_expanding(op: Builder, node: Node) -> Value | None:
     """The same operator, with an Expand for each computed operand that it would broadcast."""

@@ -57,6 +57,13 @@ def recurrence_with_named_sequence(op: Builder, node: Node) -> list[Value] | Non
 
 
 @rule("RNN", "GRU", "LSTM")
+def recurrence_with_all_outputs(op: Builder, node: Node) -> list[Value] | None:
+    """The same layer, with a name for each last state that nothing reads."""
+    count = 3 if node.op == "LSTM" else 2
+    return None if len(node.writes) == count else _again(op, node, [True] * count)
+
+
+@rule("RNN", "GRU", "LSTM")
 def last_state_from_sequence(op: Builder, node: Node) -> list[Value] | None:
     """Y_h is the step of Y that each direction reaches last."""
     if node.output.is_output or node.output.readers or node.arg("layout"):
@@ -193,11 +200,11 @@ def _activations(op: Builder, node: Node) -> Iterator[Activation]:
     return map(activation, node.arg("activations") or DEFAULT_ACTIVATIONS[node.op] * 2)
 
 
-def _again(op: Builder, node: Node, **changes: Any) -> list[Value]:
+def _again(op: Builder, node: Node, wanted: list[bool] | None = None, **changes: Any) -> list[Value]:
     """The layer with some arguments changed, and with its whole sequence among the outputs."""
     assert node.schema is not None
     inputs = {formal.name: x for formal, x in zip(node.schema.inputs, node.inputs)}
-    wanted = [True, *map(bool, node.outputs[1:])] + [False] * (len(node.outputs) == 1)
+    wanted = wanted or [True, *map(bool, node.outputs[1:])] + [False] * (len(node.outputs) == 1)
     return op.at(node.opset).call(node.op, outputs=wanted, **(inputs | node.attrs | changes))
 
 

@@ -98,6 +98,17 @@ def require_planar(node: Node) -> None:
     require(node.inputs[0].rank <= 4, "it has more than two spatial axes")
 
 
+@rule("Conv", "ConvTranspose")
+def write_window(op: Builder, node: Node) -> Value | None:
+    """The same node, with its kernel's shape, strides, dilations and pads written out."""
+    window = written_spans(node)
+    stated = attributes(window) | {"dilations": [span.dilation for span in window]}
+    if node.arg("auto_pad") != "NOTSET" or node.arg("output_shape"):
+        del stated["pads"]
+    missing = {name: value for name, value in stated.items() if value and name not in node.attrs}
+    return op.like(node, **missing) if missing else None
+
+
 @rule("Conv", "MaxPool", "AveragePool", "LpPool")
 def explicit_pads(op: Builder, node: Node) -> Value | list[Value] | None:
     """The same window, with the pads that `auto_pad` and `ceil_mode` stand for."""

@@ -16,10 +16,10 @@ def crosses(op: Builder, node: Node, change: int) -> bool:
 @rule("Softmax", "LogSoftmax", "Hardmax")
 def softmax_across_13(op: Builder, node: Node) -> Value | None:
     """Before opset 13 these work on all axes from `axis` on; since then on that one. On the last axis, both agree."""
-    if not crosses(op, node, 13):
-        return None
     (x,) = node.inputs
     axis, last = node.arg("axis") % x.rank, x.rank - 1
+    if not crosses(op, node, 13) and (node.opset >= 13 or axis == last):
+        return None
 
     def along(value: Value, axis: int) -> Value:
         return op.at(op.opset).call(node.op, value, axis=axis)

@@ -6,9 +6,10 @@ import functools
 from pathlib import Path
 
 import rkpatch
-from rkpatch_build import find_toolchains
+from rkpatch_build import Backend, find_toolchains
 from rkpatch_rknn.backend import Rknn2
 from rkpatch_rknn.ends import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
+from rkpatch_rknn.kit import Rknn1
 from rkpatch_rknn.sizes import folded_time, long_kernel, repack_tall_inputs, tall_input
 
 
@@ -21,8 +22,8 @@ def rkpatch_targets() -> list[rkpatch.Target]:
 
 
 @rkpatch.hookimpl
-def rkpatch_backends() -> list[Rknn2]:
-    return [Rknn2()]
+def rkpatch_backends() -> list[Backend]:
+    return [Rknn2(), Rknn1()]
 
 
 @rkpatch.hookimpl

@@ -10,28 +10,31 @@ from pathlib import Path
 from typing import Any
 
 from rkpatch import UsageError, suggest
-from rkpatch_build import Backend, Compiled, Exit, Problem, Release, Task, clean_log, run_driver
-from rkpatch_rknn import logs
+from rkpatch_build import (
+    Backend,
+    Compiled,
+    Exit,
+    Problem,
+    Release,
+    Task,
+    last_error,
+    names_of,
+    node_behind,
+    run_driver,
+    run_each,
+)
+from rkpatch_rknn import config, logs
 
 DRIVER = Path(__file__).with_name("driver.py")
 PYTHON = ">=3.10,<3.13"
 # The toolkit imports pkg_resources without asking for setuptools, and OpenCV's usual build needs a desktop's libGL.
 PINS, LEFT_OUT = ("setuptools<81", "opencv-python-headless<4.12"), ("opencv-python",)
 QUANTIZED_DTYPES = {"int8": "w8a8", "int16": "w16a16i_dfp"}  # the other precisions have the toolkit's own names
-# Settings that rkpatch's own options decide, since verification must know them too.
-OWN_SETTINGS = {
-    "target_platform": "--target",
-    "mean_values": "--mean",
-    "std_values": "--std",
-    "quant_img_RGB2BGR": "--channel-order",
-    "quantized_dtype": "--precision",
-    "dynamic_input": "--input-shape",
-}
 MAX_RETRIES = 8
 
 
 class Rknn2(Backend):
-    name, suffix, package = "rknn2", ".rknn", "rknn-toolkit2"
+    name, package = "rknn2", "rknn-toolkit2"
     licence = "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE"
     algorithms = ("normal", "mmse", "kl_divergence", "gdq")
     releases = (
@@ -62,15 +65,7 @@ class Rknn2(Backend):
         return compiled
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
-        """Importing the toolkit takes far longer than a small build, so one process forks for each."""
-        first, folder = tasks[0], tasks[0].folder.parent
-        each = [{"folder": task.folder, "seconds": task.seconds, **_request(task)} for task in tasks]
-        seconds = sum(task.seconds for task in tasks) + 600
-        ended = run_driver(first.toolchain.python, DRIVER, each, folder, folder / "log", seconds, first.progress)
-        if ended.status:
-            raise UsageError(f"The toolkit at {first.toolchain.python} stopped: {logs.last_error(ended.log)}")
-        statuses = [int((task.folder / "status").read_text()) for task in tasks]
-        return [_read(Exit(status, clean_log(task.log.read_bytes())), task) for task, status in zip(tasks, statuses)]
+        return list(map(_read, run_each(DRIVER, tasks, list(map(_request, tasks))), tasks))
 
 
 def _read(ended: Exit, task: Task) -> Compiled:
@@ -80,41 +75,28 @@ def _read(ended: Exit, task: Task) -> Compiled:
     if ended.status:
         compiled.problems.append(_failure(ended, task, simulating=file.exists()))
     else:
-        compiled.results = _results(task)
-    names = logs.names_of(task.graph)
+        compiled.results = task.results
+    names = names_of(task.graph)
     compiled.layers, types = logs.read_layers(ended.log)
-    compiled.layers = [replace(layer, name=logs.node_behind(layer.name, names)) for layer in compiled.layers]
-    compiled.tensors = _tensors(task, types)
+    compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in compiled.layers]
+    compiled.tensors = config.tensors(task, types)
     return compiled
 
 
-def _results(task: Task) -> list[list[Path]]:
-    return [
-        [task.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
-        for index, variant in enumerate(task.variants)
-    ]
-
-
 def _request(task: Task) -> dict[str, Any]:
-    if taken := OWN_SETTINGS.keys() & task.settings.keys():
-        key = min(taken)
-        raise UsageError(f"Set {key} with {OWN_SETTINGS[key]}, so that verification and the manifest know of it.")
+    config.check_settings(task)
     largest = max(task.variants, key=lambda variant: sum(math.prod(feed.shape) for feed in variant.feeds))
-    config: dict[str, Any] = {"target_platform": task.target.settings.get("platform", task.target.name)}
-    if any(feed.std for feed in largest.feeds):
-        channels = [feed.shape[1] if len(feed.shape) > 1 else 1 for feed in largest.feeds]
-        config["mean_values"] = [feed.mean or [0] * count for feed, count in zip(largest.feeds, channels)]
-        config["std_values"] = [feed.std or [1] * count for feed, count in zip(largest.feeds, channels)]
+    settings: dict[str, Any] = {"target_platform": config.platform(task), **config.normalization(largest)}
     if len(task.variants) > 1:
-        config["dynamic_input"] = [[feed.shape for feed in variant.feeds] for variant in task.variants]
+        settings["dynamic_input"] = [[feed.shape for feed in variant.feeds] for variant in task.variants]
     dataset = None
     if task.precision != "fp16":
         if not largest.calibration:
             raise UsageError(
                 "A dynamic model is calibrated at its largest shapes. Add samples of those to the dataset."
             )
-        config["quantized_dtype"] = QUANTIZED_DTYPES.get(task.precision, task.precision)
-        config["quantized_algorithm"] = task.algorithm or "normal"
+        settings["quantized_dtype"] = QUANTIZED_DTYPES.get(task.precision, task.precision)
+        settings["quantized_algorithm"] = task.algorithm or "normal"
         dataset = task.folder / "dataset.txt"
         lines = (" ".join(str(path.relative_to(task.folder)) for path in sample) for sample in largest.calibration)
         dataset.write_text("\n".join(lines) + "\n")
@@ -122,12 +104,12 @@ def _request(task: Task) -> dict[str, Any]:
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
-        "config": config | dict(task.settings),
+        "config": settings | dict(task.settings),
         "dataset": dataset and dataset.name,
         "raised": [node.name for node in raised] + [value.name for node in raised for value in node.writes],
         "trials": [
             {"inputs": sample, "result": path}
-            for variant, paths in zip(task.variants, _results(task))
+            for variant, paths in zip(task.variants, task.results)
             for sample, path in zip(variant.trials, paths)
         ],
     }
@@ -136,20 +118,20 @@ def _request(task: Task) -> dict[str, Any]:
 def _run(task: Task, request: dict[str, Any]) -> Exit:
     doing = "starting"
 
-    def on_line(line: str) -> None:
+    def on_output(text: str) -> None:
         nonlocal doing
-        doing = logs.phase(line) or doing
+        doing = logs.phase(text) or doing
         task.progress(f"Compiling for {task.target.name}: {doing}")
 
-    on_line("")
-    return run_driver(task.toolchain.python, DRIVER, request, task.folder, task.log, task.seconds, on_line)
+    on_output("")
+    return run_driver(task.toolchain.python, DRIVER, request, task.folder, task.log, task.seconds, on_output)
 
 
 def _check_setup(ended: Exit, task: Task) -> None:
     """Raise for a failure that is not the model's."""
     if unknown := re.search(r"^rkpatch: unknown setting (.*?); known: (.*)", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit has no setting {unknown[1]}{suggest(unknown[1], unknown[2].split())}.")
-    error = logs.last_error(ended.log)
+    error = last_error(ended.log)
     if re.search(r"^E config:", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit refuses its settings: {error} Check --vendor-config and --precision.")
     if ended.status and "rknn-toolkit2 version" not in ended.log and ended.problem is None:
@@ -169,17 +151,4 @@ def _failure(ended: Exit, task: Task, simulating: bool) -> Problem:
     who = "the simulator failed, so the file cannot be checked" if simulating else "the compiler refused the model"
     status = "wrong" if simulating else "crash" if logs.FAULTY_RULE.search(ended.log) else "refused"
     advice = "cut the model with --outputs to find the node at fault"
-    return ended.problem or Problem(f"{who}: {logs.last_error(ended.log)}", advice, status=status)
-
-
-def _tensors(task: Task, types: dict[str, str]) -> dict[str, dict[str, Any]]:
-    """The runtime takes a 4-D input with its second axis last, and gives outputs as ONNX has them."""
-    tensors: dict[str, dict[str, Any]] = {}
-    for value in task.graph.outputs:
-        tensors[value.name] = {"layout": "NCHW" if value.rank == 4 else "as in ONNX", "dtype": types.get(value.name)}
-    for feeds in zip(*(variant.feeds for variant in task.variants)):
-        is_map = len(feeds[0].shape) == 4
-        shapes = [[feed.shape[axis] for axis in (0, 2, 3, 1)] if is_map else feed.shape for feed in feeds]
-        facts = {"layout": "NHWC" if is_map else "as in ONNX", "dtype": types.get(feeds[0].name), "shape": shapes[0]}
-        tensors[feeds[0].name] = facts | ({"shapes": shapes} if len(shapes) > 1 else {})
-    return tensors
+    return ended.problem or Problem(f"{who}: {last_error(ended.log)}", advice, status=status)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
-import json
-import os
 import re
-import signal
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from rknn.api import RKNN
+from rkpatch_serving import serve
 
 MOVES = {"Concat", "Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
 
@@ -89,43 +85,5 @@ def convert(task: dict[str, Any]) -> None:
         np.savez(trial["result"], *rknn.inference(inputs, data_format=["nchw"] * len(inputs)))
 
 
-def convert_each(tasks: list[dict[str, Any]]) -> None:
-    """Each in a fork of its own, which leaves a log and an exit status in its folder."""
-    running: dict[int, Path] = {}
-
-    def reap() -> None:
-        child, status = os.wait()
-        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        (running.pop(child) / "status").write_text(str(code))
-
-    for number, task in enumerate(tasks, 1):
-        print(f"Probing {number} of {len(tasks)}")
-        if len(running) >= min(len(os.sched_getaffinity(0)), 8):
-            reap()
-        child = os.fork()
-        if child:
-            running[child] = Path(task["folder"])
-            continue
-        try:
-            os.chdir(task["folder"])
-            log = os.open("log", os.O_WRONLY | os.O_CREAT)
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            signal.alarm(int(task["seconds"]))
-            convert(task)
-            code = 0
-        except BaseException:
-            traceback.print_exc()
-            code = 1
-        ctypes.CDLL(None).fflush(None)  # the compiler buffers some of its complaints, whatever Python is told
-        os._exit(code)
-    while running:
-        reap()
-
-
 if __name__ == "__main__":
-    request = json.loads(Path(sys.argv[1]).read_text())
-    if isinstance(request, list):
-        convert_each(request)
-    else:
-        convert(request)
+    serve(convert)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rkpatch import Graph, Node, Target
-from rkpatch_build import Layer, Problem
+from rkpatch_build import Layer, Problem, names_of, node_behind
 
 TABLE = "Network Layer Information Table"
 WEIGHTS_TABLE = "Const Tensor Information Table"
@@ -22,8 +22,7 @@ UNSUPPORTED = re.compile(
     r"^E RKNN: \[[^\]]*\] (.*(?:only support|not support|REGTASK(?!: The bit width)).*)$", re.MULTILINE
 )
 FAULTY_RULE = re.compile(r"disable_rules=\['(\w+)'\]")
-EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Fail|Argument)\w*: (?!Traceback).*", re.MULTILINE)
-PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)")
+PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)", re.MULTILINE)
 WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before it with --outputs"
 
 
@@ -60,24 +59,9 @@ def faults(log: str, graph: Graph, target: Target) -> Iterator[Problem]:
             yield Problem(cause, WRITE_A_RULE, node_behind(layer.name, names))
 
 
-def last_error(log: str) -> str:
-    return next(reversed(EXCEPTION.findall(log)), log.strip().rpartition("\n")[2]).strip()[:400]
-
-
-def phase(line: str) -> str | None:
-    """A word on what the compiler is doing, if this line tells."""
-    found = PHASE.match(line)
-    return " ".join(filter(None, found.groups())) if found else None
-
-
-def names_of(graph: Graph) -> dict[str, Node]:
-    return {value.name: node for node in graph.nodes for value in node.writes} | {n.name: n for n in graph.nodes}
-
-
-def node_behind(name: str, names: dict[str, Node]) -> str:
-    """The user's node behind one of the compiler's names, which start with a node's name or a tensor's."""
-    starts = (name[:length] for length in range(len(name), 0, -1))
-    return next((names[start].origin for start in starts if start in names), name)
+def phase(text: str) -> str:
+    """A word on what the compiler is doing, if these lines tell."""
+    return "".join(" ".join(filter(None, found)) for found in PHASE.findall(text)[-1:])
 
 
 def _nodes_with(number: int, graph: Graph) -> list[Node]:

@@ -93,3 +93,29 @@ def test_a_bad_sample_is_named(content, words, tmp_path):
     (tmp_path / "list.txt").write_bytes(content)
     with pytest.raises(rkpatch.UsageError, match=words):
         dataset(tmp_path / "list.txt", std=255)
+
+
+@pytest.mark.parametrize(
+    "options", [{"channel_mean_value": "10 20 30 2"}, {"channel_mean_value": "10,20,30,2"}, {"mean": [10, 20, 30, 2]}]
+)
+def test_the_older_toolkits_spelling_of_mean_and_std(options, red):
+    assert next(dataset(red, **options).samples(1))["a"][0, :, 0, 0].tolist() == [120, 40, -15]
+
+
+def test_channel_mean_value_for_several_inputs_and_for_grey():
+    feeds = dataset(None, [(1, 3, 4, 4), (1, 1, 4, 4)], channel_mean_value="1 2 3 4#128 128 128 64").feeds
+    assert [(feed.mean, feed.std) for feed in feeds] == [((1, 2, 3), (4, 4, 4)), ((128,), (64,))]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 2 3", "and then the divisor"),
+        ("a b c d", "Cannot read"),
+        ("0 0 0 0.00390625", "write 256"),
+        ("1 1 1 0", "above 0"),
+    ],
+)
+def test_a_channel_mean_value_that_cannot_be_meant(text, words, red):
+    with pytest.raises(rkpatch.UsageError, match=words):
+        dataset(red, channel_mean_value=text)

@@ -27,7 +27,9 @@ def test_links_lead_somewhere(page):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / (target or page.name)).read_text(encoding="utf-8"), re.MULTILINE
         )
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ]
 
 
 def test_every_bundled_rule_has_its_own_name_a_formula_and_a_test():

@@ -104,3 +104,11 @@ def test_declines():
     check_declines(convolution.kernel_in_pieces, single("Conv", [1, 1, 4000], (1, 1, 3000)), "pieces")
     volume = single("ConvTranspose", [1, 1, 2, 2, 2], (1, 1, 2, 2, 2))
     check_declines(convolution.transposed_as_convolution, volume, "two spatial axes")
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("attrs", [{}, {"auto_pad": "SAME_UPPER", "strides": [2, 1]}])
+def test_write_window(op, attrs):
+    result = check_rule(windows.write_window, single(op, [1, 2, 5, 6], (2, 2, 3, 2), **attrs))
+    assert {"kernel_shape", "strides", "dilations"} <= {item.name for item in result.graph.node[0].attribute}
+    check_declines(windows.write_window, result)

@@ -47,7 +47,10 @@ def test_respell_declines(body, because):
 def test_softmax_keeps_its_meaning(name, axis, opsets):
     model = make_model(f"(float[2,3,4] x) => (float[2,3,4] y) {{ y = {name}<axis={axis}>(x) }}", opsets[0])
     check_rule(meanings.softmax_across_13, model, opset=opsets[1])
-    check_declines(meanings.softmax_across_13, model)
+    if opsets[0] == 13 or axis in (-1, 2):
+        check_declines(meanings.softmax_across_13, model)
+    else:  # some importers take it for the newer meaning
+        assert len(check_rule(meanings.softmax_across_13, model).graph.node) == 3
 
 
 @pytest.mark.parametrize(("source", "mode", "opset"), [(20, "cubic", 16), (20, "nearest", 19), (16, "bilinear", 20)])

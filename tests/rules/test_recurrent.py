@@ -90,3 +90,10 @@ def test_forms_that_do_not_apply():
     check_declines(recurrent.recurrence_with_named_sequence, layer("GRU")[0])
     check_declines(recurrent.recurrence_time_first, layer("GRU")[0])
     check_declines(recurrent.recurrence_without_idle_inputs, layer("GRU")[0])
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_recurrence_with_all_outputs(op):
+    result = check_by_runtime(recurrent.recurrence_with_all_outputs, *layer(op, outputs=1))
+    assert len(result.graph.node[0].output) == 2 + (op == "LSTM")
+    check_declines(recurrent.recurrence_with_all_outputs, layer(op)[0])

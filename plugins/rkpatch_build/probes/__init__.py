@@ -4,7 +4,7 @@ import importlib
 
 from rkpatch_build.probes.model import Probe
 
-FAMILIES = ("elementwise", "spatial", "sequence", "structure", "networks")
+FAMILIES = ("elementwise", "spatial", "sequence", "structure", "networks", "spellings")
 
 
 def catalogue() -> list[Probe]:

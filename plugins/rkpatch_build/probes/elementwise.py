@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from rkpatch_build.probes.model import MAP, Probe, example, form, operator
+from rkpatch_build.probes.model import MAP, Example, Probe, example, form, operator
 
 UNARY = """Abs Acos Asin Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor HardSigmoid HardSwish LeakyRelu Mish Neg Relu
-    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh IsNaN IsInf Softmax LogSoftmax Hardmax
-    LpNormalization MeanVarianceNormalization"""
+    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh IsNaN IsInf Softmax LogSoftmax Hardmax"""
 BINARY = "Add Sub Mul Max Min Mean Sum Equal Greater GreaterOrEqual Less LessOrEqual"
 REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
@@ -26,12 +26,18 @@ INVERSE_RMS = "Div(1, Sqrt(Add(ReduceMean(Pow(x, 2), ...), _)))"
 IN_RMS_NORM = f"inside('Mul(x, {INVERSE_RMS})', 'Mul({INVERSE_RMS}, x)')"
 IN_NORM = "inside('Div(_, Sqrt(Add(ReduceMean(...), _)))')"
 ROWS, LONG_ROWS = "float[2,4,1040]", "min(x.shape[:2]) > 1 and x.shape[1] % 16 and prod(x.shape[2:]) > 1024"
+BATCH_NORM = "BatchNormalization(x, s, b, m, v)"
 SPREAD = "p = Pow(d, two) v = ReduceMean(p, a) w = Add(v, e) s = Sqrt(w)"
 
 
 def probes() -> Iterator[Probe]:
     for family in (_plain, _activations, _arithmetic, _extrema, _types, _reductions, _normalisations):
         yield from family()
+
+
+def _affine(body: str, weights: Any, **more: Any) -> Example:
+    """A normalisation whose scale `s` and bias `b` are alike."""
+    return example(body, s=weights, b=weights, **more)
 
 
 def _plain() -> Iterator[Probe]:
@@ -52,13 +58,15 @@ def _plain() -> Iterator[Probe]:
     yield operator("Pow", example("Pow(x, k)", k=2.0))
     yield operator("Clip", example("Clip(x, a, b)", a=-0.5, b=0.5))
     yield operator("PRelu", example("PRelu(x, s)", s=(16, 1, 1)))
-    yield from (operator(op, example(f"{op}<axis=1>(x)")) for op in ("ArgMax", "ArgMin"))
+    yield from (operator(op, example(f"{op}<axis=1, keepdims=1>(x)")) for op in ("ArgMax", "ArgMin"))
     yield operator("TopK", example("y, y1 = TopK(x, k)", x="float[1,16]", k=[3]))
     yield operator("CumSum", example("CumSum(x, a)", a=3))
-    yield operator("BatchNormalization", example("BatchNormalization(x, s, s, s, v)", s=(16,), v=np.ones(16)))
-    yield operator("InstanceNormalization", example("InstanceNormalization(x, s, s)", s=(16,)))
-    yield operator("LayerNormalization", example("LayerNormalization<axis=-1, epsilon=0.001>(x, s, s)", s=(8,)))
-    yield operator("GroupNormalization", example("GroupNormalization<num_groups=4>(x, s, s)", opset=18, s=(4,)))
+    yield operator("BatchNormalization", _affine(BATCH_NORM, (16,), m=(16,), v=np.ones(16)))
+    yield operator("InstanceNormalization", _affine("InstanceNormalization(x, s, b)", (16,)))
+    yield operator("LayerNormalization", _affine("LayerNormalization<axis=-1, epsilon=0.001>(x, s, b)", (8,)))
+    yield operator("GroupNormalization", _affine("GroupNormalization<num_groups=4>(x, s, b)", (4,), opset=18))
+    yield operator("LpNormalization", example("LpNormalization<axis=-1>(x)"))
+    yield operator("MeanVarianceNormalization", example("MeanVarianceNormalization<axes=[0,2,3]>(x)"))
     yield operator("LRN", example("LRN<size=3>(x)"))
 
 
@@ -184,7 +192,8 @@ def _reductions() -> Iterator[Probe]:
         example("Softmax(x)", x="float[1,16400]"),
     )
     for op in ("ArgMax", "ArgMin"):
-        yield form(op, "select_last_index", "of the last index", example(f"{op}<axis=1, select_last_index=1>(x)"))
+        tied = example(f"t = Floor(x) y = {op}<axis=1, keepdims=1, select_last_index=1>(t)")
+        yield form(op, "select_last_index", "of the last index", tied)
     yield form(
         "ReduceMean",
         "any(axis % x.rank == 0 for axis in axes) and len(axes) < x.rank and (len(axes) > 1 or x.rank != 4)"
@@ -202,47 +211,45 @@ def _reductions() -> Iterator[Probe]:
 
 def _normalisations() -> Iterator[Probe]:
     def layer_norm(axis: int, outputs: str = "y") -> str:
-        return f"{outputs} = LayerNormalization<axis={axis}, epsilon=0.001>(x, s, s)"
+        return f"{outputs} = LayerNormalization<axis={axis}, epsilon=0.001>(x, s, b)"
 
     computed = "any(other and not other.constant for other in inputs[1:])", "with computed weights"
-    yield form("LayerNormalization", *computed, example(layer_norm(-1), s="float[8]"))
-    yield form("InstanceNormalization", *computed, example("InstanceNormalization(x, s, s)", s="float[16]"))
-    yield form(
-        "BatchNormalization", *computed, example("BatchNormalization(x, s, s, s, v)", s="float[16]", v=np.ones(16))
-    )
+    yield form("LayerNormalization", *computed, _affine(layer_norm(-1), "float[8]"))
+    yield form("InstanceNormalization", *computed, _affine("InstanceNormalization(x, s, b)", "float[16]"))
+    yield form("BatchNormalization", *computed, _affine(BATCH_NORM, "float[16]", m="float[16]", v=np.ones(16)))
     yield form(
         "LayerNormalization",
         "'axis' not in written or 'epsilon' not in written",
         "with axis or epsilon left unwritten",
-        example("m = ReduceMean<keepdims=0>(x, a) y = LayerNormalization(m, s, s)", a=[-2, -1], s=(16,)),
+        _affine("m = ReduceMean<keepdims=0>(x, a) y = LayerNormalization(m, s, b)", (16,), a=[-2, -1]),
     )
     yield form(
         "LayerNormalization",
         "x.rank - axis % x.rank > 2",
         "over more than two axes",
-        example(layer_norm(1), s=(16, 8, 8)),
+        _affine(layer_norm(1), (16, 8, 8)),
     )
     yield form(
         "LayerNormalization",
         "any(other and other.size != prod(x.shape[axis:]) for other in inputs[1:])",
         "with weights that are broadcast",
-        example(layer_norm(2), s=(8,)),
+        _affine(layer_norm(2), (8,)),
     )
     yield form(
         "LayerNormalization",
         "any(outputs[1:])",
         "with its mean or deviation as an output",
-        example(layer_norm(-1, "n, m, d") + " a = Add(n, m) y = Mul(a, d)", s=(8,)),
+        _affine(layer_norm(-1, "n, m, d") + " a = Add(n, m) y = Mul(a, d)", (8,)),
     )
     yield form(
         "InstanceNormalization",
         f"{LONG_ROWS} and (x.rank == 3 or x.producer == 'Reshape')",
         "of a batch of long rows",
-        example("InstanceNormalization(x, s, s)", x=ROWS, s=(4,)),
+        _affine("InstanceNormalization(x, s, b)", (4,), x=ROWS),
     )
-    for op, body in (("LayerNormalization", layer_norm(-1)), ("LpNormalization", "LpNormalization(x)")):
+    for op, body in (("LayerNormalization", layer_norm(-1)), ("LpNormalization", "LpNormalization<axis=-1>(x)")):
         when = f"x.rank == 3 and axis in (2, -1) and {LONG_ROWS}"
-        yield form(op, when, "of a batch of long rows", example(body, x=ROWS, s=(1040,)))
+        yield form(op, when, "of a batch of long rows", _affine(body, (1040,), x=ROWS))
     yield form(
         "ReduceMean",
         f"x.rank == 3 and axes in ([2], [-1]) and {LONG_ROWS} and {IN_NORM}",

@@ -121,14 +121,21 @@ def _gemm() -> Iterator[Probe]:
 def _recurrent(op: str) -> Iterator[Probe]:
     rows, is_lstm = 16 * GATES[op], op == "LSTM"
 
-    def layer(attributes: str = "", more: str = ", b", outputs: str = "y", lanes: int = 1, **tensors: Any) -> Example:
+    def layer(
+        attributes: str = "", more: str = ", b", outputs: str = "y", lanes: int = 1, named: bool = True, **tensors: Any
+    ) -> Example:
         weights = {"w": (lanes, rows, 16), "r": (lanes, rows, 16), "b": (lanes, 2 * rows)}
         operands: dict[str, Any] = {"x": "float[4,1,16]", **weights}
+        outputs += "".join(f", state{index}" for index in range(outputs.count(",") + 1, 2 + is_lstm) if named)
         return example(f"{outputs} = {op}<hidden_size=16{attributes}>(x, w, r{more})", **operands | tensors)
 
     yield operator(op, layer())
     this = partial(form, op)
+    yield this(
+        f"len(outputs) < {2 + is_lstm} or not all(outputs[1:])", "whose last state is left out", layer(named=False)
+    )
     yield this("'layout' in written", "with a layout written out", layer(", layout=0"))
+    yield this("layout", "with the batch first", layer(", layout=1"))
     yield this("direction == 'reverse'", "that runs backwards", layer(', direction="reverse"'))
     yield this("direction == 'bidirectional'", "that runs both ways", layer(', direction="bidirectional"', lanes=2))
     yield this("x.shape[1] > 1", "with a batch above 1", layer(x="float[4,3,16]"))
@@ -153,7 +160,8 @@ def _recurrent(op: str) -> Iterator[Probe]:
     yield this("inputs[4]", "with sequence_lens", short)
     ragged = layer(more=", b, n", x="float[4,2,16]", n=np.array([2, 4], np.int32))
     yield this("inputs[4] and x.shape[1] > 1", "with sequence_lens and a batch above 1", ragged)
-    given = layer(more=', b, "", h' + ", h" * is_lstm, outputs="y, y1", h="float[1,1,16]")
+    states: dict[str, Any] = dict.fromkeys("hc"[: 1 + is_lstm], "float[1,1,16]")
+    given = layer(more=', b, "", h' + ", c" * is_lstm, outputs="y, y1", **states)
     yield this("inputs[5] and not inputs[5].constant", "with a computed initial state", given)
     yield this("not y.used", "whose sequence is not used", layer(outputs="t, y, y1" if is_lstm else "t, y"))
     nameless = layer(', direction="reverse"', outputs=", y, y1" if is_lstm else ", y")
@@ -161,6 +169,8 @@ def _recurrent(op: str) -> Iterator[Probe]:
     if op == "GRU":
         yield this("linear_before_reset", "with linear_before_reset", layer(", linear_before_reset=1"))
     if is_lstm:
+        shared = layer(more=', b, "", h, h', h=(1, 1, 16))
+        yield this("inputs[5] and inputs[5] == inputs[6]", "with one tensor as both initial states", shared)
         yield this("input_forget", "with input_forget", layer(", input_forget=1"))
         yield this("inputs[7]", "with peepholes", layer(more=', b, "", "", "", p', p=(1, 48)))
         yield this(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,10 @@ def probes() -> Iterator[Probe]:
 
 def _call(op: str, shape: Sequence[int], attributes: str = "", opset: int = 19, **operands: Any) -> Example:
     """One operator on an input x of this shape, and on further operands in their order. None leaves one out."""
+    if op.startswith("Conv"):
+        w = operands["w"]
+        kernel = ast.literal_eval(w.removeprefix("float")) if isinstance(w, str) else w
+        attributes = ", ".join(filter(None, [f"kernel_shape={list(kernel[2:])}", attributes]))
     names = ", ".join(["x", *('""' if value is None else name for name, value in operands.items())])
     given = {name: value for name, value in operands.items() if value is not None}
     return example(f"{op}{attributes and f'<{attributes}>'}({names})", opset, x=f"float{list(shape)}", **given)
@@ -135,7 +140,8 @@ def _resizes() -> Iterator[Probe]:
     fractional = f"any(a % b and b % a for a, b in {SIZES})"
     yield operator("Resize", _call("Resize", PICTURE, roi=None, scales=[1.0, 1.0, 2.0, 2.0]))
     yield resize("mode == 'linear'", "in linear mode", linear, *doubled)
-    yield resize("mode == 'cubic'", "in cubic mode", 'mode="cubic"', *doubled)
+    cubic = _call("Resize", PICTURE, 'mode="cubic"', roi=None, scales=[1.0, 1.0, 2.0, 2.0])
+    yield _form("Resize", "mode == 'cubic'", "in cubic mode", cubic)
     yield resize("x.rank < 3", "of fewer than three axes", linear, 16, 16, x=(8, 8))
     yield resize("x.rank == 3", "of three axes", linear, 1, 16, 64, x=LINE)
     yield resize("x.rank > 4", "of more than four axes", "", 1, 4, 8, 8, 8, x=(1, 4, 4, 4, 4))

@@ -1,0 +1,183 @@
+"""The backend for VeriSilicon's acuitylite."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rkpatch
+from rkpatch import Feed, Graph, Node, UsageError, Value, suggest
+from rkpatch_build import (
+    Backend,
+    Compiled,
+    Exit,
+    Layer,
+    Problem,
+    Release,
+    Task,
+    failure,
+    last_error,
+    names_of,
+    node_behind,
+    run_driver,
+    run_each,
+)
+
+DRIVER = Path(__file__).with_name("driver.py")
+QUANTIZERS = {
+    "uint8": {"quantizer": "asymmetric_affine", "qtype": "uint8"},
+    "int8": {"quantizer": "asymmetric_affine", "qtype": "int8"},
+    "dfp8": {"quantizer": "dynamic_fixed_point", "qtype": "int8"},
+    "dfp16": {"quantizer": "dynamic_fixed_point", "qtype": "int16"},
+}
+SETTINGS = ("minimize_layer_error", "divergence_nbins", "divergence_first_quantize_bits")
+TYPES = {"float32": "float", "bool": "bool8"}  # the others have NumPy's names
+PHASE = re.compile(r"^rkpatch: (.*)", re.MULTILINE)
+LAYER = re.compile(r"Process (\S+) \.\.\.\n.* Acuity output shape\((\w+)\).*\n.* type: (\w+)")
+
+
+class Acuity(Backend):
+    name, package = "acuity", "acuitylite"
+    licence = "https://github.com/VeriSilicon/acuitylite/blob/main/LICENSE"
+    algorithms = ("normal", "kl_divergence")
+    # It imports torch and onnxruntime without asking for them.
+    releases = (Release("6.57.1", "3.10", ("acuitylite==6.57.1", "torch==2.3.0", "onnxruntime==1.23.2")),)
+    normalizes = joins_shapes = False
+    float_error = 5e-3
+
+    def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
+        return int(1.5e9 + 6 * weight_bytes + 20 * largest_tensor_bytes)
+
+    def compile(self, task: Task) -> Compiled:
+        if missing := [tool for tool in ("gcc", "make") if not shutil.which(tool)]:
+            raise UsageError(f"acuitylite needs {' and '.join(missing)} to write a .nb file. Install build-essential.")
+        for key in task.settings.keys() - SETTINGS:
+            raise UsageError(f"acuitylite has no setting {key}{suggest(key, SETTINGS)}.")
+        doing = "starting"
+
+        def on_output(text: str) -> None:
+            nonlocal doing
+            doing = [doing, *PHASE.findall(text)][-1]
+            task.progress(f"Compiling for {task.target.name}: {doing}")
+
+        plain = _with_plain_names(task)
+        ended = run_driver(
+            task.toolchain.python, DRIVER, _request(plain), task.folder, task.log, task.seconds, on_output
+        )
+        if ended.status and not PHASE.search(ended.log) and ended.problem is None:
+            raise UsageError(
+                f"The toolkit at {task.toolchain.python} does not start: {last_error(ended.log)}. "
+                "Mend it, or run `rkpatch toolchain install acuity`."
+            )
+        compiled = _read(ended, plain)
+        if not compiled.problems:
+            _collect(compiled, ended, task, plain.graph)
+        return compiled
+
+    def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
+        """Packing a .nb takes ten times as long as all else, so these are only run, quantized and exported."""
+        plain = [_with_plain_names(task) for task in tasks]
+        rehearsal = {"quantize": QUANTIZERS["uint8"], "packs": False}
+        exits = run_each(DRIVER, plain, [_request(task) | rehearsal for task in plain])
+        return [_read(ended, task) for ended, task in zip(exits, plain)]
+
+
+def _with_plain_names(task: Task) -> Task:
+    """The toolkit writes a model's names into C, which it compiles and runs."""
+    graph = task.graph.copy()
+    named: list[Value | Node] = [*graph.values(), *graph.nodes]
+    for number, item in enumerate(named):
+        item.name = f"n{number}_{re.sub('[^A-Za-z0-9]+', '_', item.name)[-40:].strip('_')}"
+    rkpatch.save(graph, task.folder / "plain.onnx")
+    return replace(task, graph=graph, model=task.folder / "plain.onnx")
+
+
+def _request(task: Task) -> dict[str, Any]:
+    (variant,) = task.variants
+    is_quantized = task.precision != "fp16"
+    trials = [{"inputs": sample, "result": path} for sample, path in zip(variant.trials, task.results[0])]
+    return {
+        "model": task.model.name,
+        "chip": task.target.settings["chip"],
+        "inputs": [_describe(feed, value.name) for feed, value in zip(variant.feeds, task.graph.inputs)],
+        "outputs": [value.name for value in task.graph.outputs],
+        "float_trials": [trials[0] | {"result": task.folder / "float.npz"}] if is_quantized else trials,
+        "trials": trials if is_quantized else [trials[0] | {"result": task.folder / "quantized.npz"}],
+        "calibration": variant.calibration,
+        "quantize": is_quantized
+        and {**QUANTIZERS[task.precision], "algorithm": task.algorithm or "normal", **task.settings},
+        "packs": True,
+    }
+
+
+def _describe(feed: Feed, name: str) -> dict[str, Any]:
+    along = [-1 if axis == feed.channel_axis else 1 for axis in range(len(feed.shape))]
+    mean, std = (values and np.reshape(values, along).tolist() for values in (feed.mean, feed.std))
+    dtype = feed.dtype.name
+    return {
+        "name": name,
+        "shape": feed.shape,
+        "dtype": dtype,
+        "type": TYPES.get(dtype, dtype),
+        "mean": mean,
+        "std": std,
+    }
+
+
+def _read(ended: Exit, task: Task) -> Compiled:
+    compiled = Compiled(peak_bytes=ended.peak_bytes)
+    if ended.status:
+        compiled.problems = [failure(ended, task)]
+    else:
+        compiled.results = task.results
+        compiled.unquantized = task.results[0][0] if task.precision == "fp16" else task.folder / "float.npz"
+        with np.load(compiled.unquantized) as results:
+            for value, array in zip(task.graph.outputs, results.values()):
+                if value.is_static and value.rank and array.shape != value.shape:
+                    cause = f"the toolkit gives the shape {list(array.shape)} for {list(value.shape)}"
+                    compiled.problems.append(
+                        Problem(cause, node=node_behind(value.name, names_of(task.graph)), status="wrong")
+                    )
+    return compiled
+
+
+def _collect(compiled: Compiled, ended: Exit, task: Task, plain: Graph) -> None:
+    """The file, its layers, and the scales of its inputs and outputs."""
+    file = task.folder / "nbg" / "network_binary.nb"
+    if not (file.exists() and file.stat().st_size):
+        compiled.problems = [failure(ended, replace(task, graph=plain))]
+        return
+    compiled.file = file
+    names = names_of(plain)
+    found = {name: (op, dtype) for name, op, dtype in LAYER.findall(ended.log.rpartition("rkpatch: compiling")[2])}
+    compiled.layers = [
+        Layer(node_behind(name, names), op, "npu", dtype)
+        for name, (op, dtype) in found.items()
+        if op not in ("input", "output", "variable")
+    ]
+    meta = json.loads(file.with_name("nbg_meta.json").read_text())
+    for side, ours, renamed in (
+        ("Inputs", task.graph.inputs, plain.inputs),
+        ("Outputs", task.graph.outputs, plain.outputs),
+    ):
+        for index, entry in enumerate(meta[side].values()):
+            number = re.findall(r"n\d+_", entry["name"])[0]
+            name = next(value.name for value, twin in zip(ours, renamed) if twin.name.startswith(number))
+            compiled.tensors[name] = {"index": index, "layout": "as in ONNX", "shape": entry["shape"], **_scale(entry)}
+
+
+def _scale(entry: dict[str, Any]) -> dict[str, Any]:
+    """A value is `(stored - zero_point) * scale`, in fixed point too."""
+    if not (found := entry.get("quantize")):
+        return {"dtype": entry["dtype"]}
+    dtype = {"u": "uint", "i": "int"}[found["qtype"][0]] + found["qtype"][1:]
+    if "fl" in found:
+        return {"dtype": dtype, "scale": 2.0 ** -found["fl"], "zero_point": 0, "fraction_bits": found["fl"]}
+    return {"dtype": dtype, "scale": found["scale"], "zero_point": found["zero_point"]}

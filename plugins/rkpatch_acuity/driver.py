@@ -1,0 +1,84 @@
+"""Runs in acuitylite's own Python, and uses only its public API."""
+
+from __future__ import annotations
+
+import gc
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rkpatch_serving import serve
+
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")  # TensorFlow reads these on import
+warnings.simplefilter("ignore", DeprecationWarning)
+
+from acuitylib.interface.exporter import OvxlibExporter  # noqa: E402
+from acuitylib.interface.importer import OnnxLoader  # noqa: E402
+from acuitylib.interface.inference import Inference  # noqa: E402
+from acuitylib.interface.quantization import Quantization  # noqa: E402
+
+Task = dict[str, Any]
+
+
+def announce(phase: str) -> None:
+    print(f"\nrkpatch: {phase}")
+
+
+def load(task: Task) -> Any:
+    announce("loading")
+    columns = {"inputs": "name", "input_size_list": "shape", "input_dtype_list": "type"}
+    return OnnxLoader(task["model"]).load(
+        outputs=task["outputs"], **{key: [feed[field] for feed in task["inputs"]] for key, field in columns.items()}
+    )
+
+
+def read(task: Task, files: list[str]) -> dict[str, np.ndarray]:
+    sample = {}
+    for feed, path in zip(task["inputs"], files):
+        array = np.load(path)
+        if feed["std"] is not None:
+            array = (array - np.array(feed["mean"], np.float32)) / np.array(feed["std"], np.float32)
+        sample[feed["name"]] = array.astype(feed["dtype"])
+    return sample
+
+
+def run(net: Any, task: Task, trials: list[dict[str, Any]]) -> None:
+    session = Inference(net)
+    session.build_session()
+    for number, trial in enumerate(trials, 1):
+        announce(f"running {number}/{len(trials)}")
+        np.savez(trial["result"], *session.run_session(read(task, trial["inputs"]))[1])
+
+
+def quantize(net: Any, task: Task) -> None:
+    def samples() -> Iterator[dict[str, np.ndarray]]:
+        for number, files in enumerate(task["calibration"], 1):
+            announce(f"calibrating {number}/{len(task['calibration'])}")
+            yield read(task, files)
+
+    # Left to itself, it stops after the first sample.
+    Quantization(net).quantize(input_generator_func=samples, iterations=len(task["calibration"]), **task["quantize"])
+
+
+def convert(task: Task) -> None:
+    net = load(task)
+    run(net, task, task["float_trials"])
+    if task["quantize"]:
+        del net  # a network that has been run cannot always be quantized
+        gc.collect()
+        net = load(task)
+        quantize(net, task)
+        run(net, task, task["trials"])
+    announce("compiling")
+    chip = Path("chip.txt").absolute()
+    chip.write_text(task["chip"])  # the exporter reads its target from what it calls a licence
+    packing = {"pack_nbg_only": True, "licence": str(chip)} if task["packs"] else {}
+    OvxlibExporter(net).export(str(Path("nbg", "model").absolute()), **packing)
+
+
+if __name__ == "__main__":
+    announce("started")
+    serve(convert)

@@ -1,0 +1,56 @@
+"""The main program of a backend's driver. It runs in a toolchain's own Python, which may be as old as 3.8."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def serve(convert: Callable[[dict[str, Any]], None]) -> None:
+    """Convert the request that the command line names, or each of a list of them."""
+    request = json.loads(Path(sys.argv[1]).read_text())
+    if isinstance(request, list):
+        _serve_each(convert, request)
+    else:
+        convert(request)
+
+
+def _serve_each(convert: Callable[[dict[str, Any]], None], tasks: list[dict[str, Any]]) -> None:
+    """Each in a fork of its own, which leaves a log and an exit status in its folder."""
+    running: dict[int, Path] = {}
+
+    def reap() -> None:
+        child, status = os.wait()
+        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        (running.pop(child) / "status").write_text(str(code))
+
+    for number, task in enumerate(tasks, 1):
+        print(f"Compiling {number} of {len(tasks)}")
+        if len(running) >= min(len(os.sched_getaffinity(0)), 8):
+            reap()
+        child = os.fork()
+        if child:
+            running[child] = Path(task["folder"])
+            continue
+        try:
+            os.chdir(task["folder"])
+            log = os.open("log", os.O_WRONLY | os.O_CREAT)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            signal.alarm(int(task["seconds"]))
+            convert(task)
+            code = 0
+        except BaseException:
+            traceback.print_exc()
+            code = 1
+        ctypes.CDLL(None).fflush(None)  # a compiler may buffer its complaints, whatever Python is told
+        os._exit(code)
+    while running:
+        reap()

@@ -1,0 +1,102 @@
+"""The backend for rknn-toolkit 1.x. No registry has that toolkit, so it writes a folder for the user to run it on."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import pprint
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rkpatch import Graph, UsageError, suggest
+from rkpatch_build import Backend, Compiled, Task
+from rkpatch_rknn import config
+
+DTYPES = {
+    "uint8": "asymmetric_quantized-u8",
+    "int8": "dynamic_fixed_point-i8",
+    "dfp8": "dynamic_fixed_point-i8",
+    "dfp16": "dynamic_fixed_point-i16",
+}
+# The other parameters of `config`, by the user guide of 1.7.5.
+SETTINGS = (
+    *("batch_size", "epochs", "need_horizontal_merge", "mmse_epoch", "optimization_level", "quantize_input_node"),
+    *("merge_dequant_layer_and_output_node", "model_pruning"),
+)
+LARGEST_BATCH = 100  # the toolkit's default
+BATCH_BYTES = 1 << 30  # for the tensors of one batch, all of which the quantizer holds at once
+
+SCRIPT = '''"""Convert model.onnx with rknn-toolkit 1.7.5: python convert.py"""
+
+import os
+import sys
+
+from rknn.api import RKNN
+
+CONFIG = {config}
+
+
+def must(status, step):
+    if status != 0:
+        sys.exit(step + " failed")
+
+
+os.chdir(os.path.dirname(os.path.abspath(__file__)))
+rknn = RKNN()
+try:
+    rknn.config(**CONFIG)
+    must(rknn.load_onnx(model="model.onnx"), "load_onnx")
+    must(rknn.build({building}), "build")
+    must(rknn.export_rknn(export_path="model.rknn"), "export_rknn")
+finally:
+    rknn.release()
+'''
+
+
+class Rknn1(Backend):
+    name, package = "rknn1", "rknn-toolkit"
+    licence = "https://github.com/rockchip-linux/rknn-toolkit/blob/master/LICENSE"
+    algorithms = ("normal", "mmse", "kl_divergence")
+    releases = ()
+    feeds_batches, joins_shapes = True, False
+
+    def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
+        return 0
+
+    def compile(self, task: Task) -> Compiled:
+        config.check_settings(task)
+        for key in task.settings.keys() - SETTINGS:
+            raise UsageError(f"rknn-toolkit has no setting {key}{suggest(key, SETTINGS)}.")
+        (variant,), kit = task.variants, task.folder / "kit"
+        (kit / "samples").mkdir(parents=True)
+        shutil.move(task.model, kit / "model.onnx")
+        settings: dict[str, Any] = {"target_platform": [config.platform(task)], **config.normalization(variant)}
+        building, notes = "do_quantization=False", []
+        if task.precision != "fp16":
+            lines = [" ".join(_add_sample(path, kit) for path in sample) for sample in variant.calibration]
+            (kit / "dataset.txt").write_text("\n".join(lines) + "\n")
+            batch = calibration_batch(task.graph, len(lines)) if task.takes_batches else 1
+            settings |= {"quantized_dtype": DTYPES[task.precision], "quantized_algorithm": task.algorithm or "normal"}
+            settings["batch_size"], building = batch, 'do_quantization=True, dataset="dataset.txt"'
+            notes.append(f"the script calibrates on {len(lines)} samples, {batch} at a time")
+        spelled = pprint.pformat(settings | dict(task.settings), sort_dicts=False).replace("\n", "\n" + " " * 9)
+        (kit / "convert.py").write_text(SCRIPT.format(config=spelled, building=building), encoding="utf-8")
+        return Compiled(kit, notes=notes, tensors=config.tensors(task, {}))
+
+
+def calibration_batch(graph: Graph, samples: int) -> int:
+    """The largest that fits in memory, and leaves no sample over."""
+    fitting = BATCH_BYTES // sum(v.nbytes for v in graph.values() if v.is_static and not v.is_constant)
+    return next(size for size in range(max(1, min(fitting, LARGEST_BATCH)), 0, -1) if samples % size == 0)
+
+
+def _add_sample(source: Path, kit: Path) -> str:
+    """This toolkit reads a 4-D array as NHWC. Named by its content, a sample never replaces an earlier kit's."""
+    array, content = np.load(source), io.BytesIO()
+    np.save(content, np.ascontiguousarray(array.transpose(config.TO_NHWC)) if array.ndim == 4 else array)
+    name = f"samples/{hashlib.sha256(content.getvalue()).hexdigest()[:16]}.npy"
+    (kit / name).write_bytes(content.getvalue())
+    return name
