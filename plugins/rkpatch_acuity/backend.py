@@ -53,7 +53,8 @@ class Acuity(Backend):
     float_error = 5e-3
 
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
-        return int(1.5e9 + 6 * weight_bytes + 20 * largest_tensor_bytes)
+        # The peak is in packing the file, and samples come one at a time.
+        return int(1.5e9 + 13 * weight_bytes + 20 * largest_tensor_bytes)
 
     def compile(self, task: Task) -> Compiled:
         if missing := [tool for tool in ("gcc", "make") if not shutil.which(tool)]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import os
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,15 +65,26 @@ def quantize(net: Any, task: Task) -> None:
     Quantization(net).quantize(input_generator_func=samples, iterations=len(task["calibration"]), **task["quantize"])
 
 
+def apart(work: Callable[[], None]) -> None:
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    if status := child.exitcode:
+        if status < 0:
+            os.kill(os.getpid(), -status)
+        sys.exit(status)
+
+
 def convert(task: Task) -> None:
-    net = load(task)
-    run(net, task, task["float_trials"])
     if task["quantize"]:
-        del net  # a network that has been run cannot always be quantized
-        gc.collect()
+        # A network that has been run cannot always be quantized, and TensorFlow never gives its memory back.
+        apart(lambda: run(load(task), task, task["float_trials"]))
         net = load(task)
         quantize(net, task)
         run(net, task, task["trials"])
+    else:
+        run(net := load(task), task, task["float_trials"])
+    gc.collect()
     announce("compiling")
     chip = Path("chip.txt").absolute()
     chip.write_text(task["chip"])  # the exporter reads its target from what it calls a licence

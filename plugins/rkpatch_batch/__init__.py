@@ -1,7 +1,9 @@
 """Make a graph hold for any batch, for quantizers that feed many samples at once."""
 
+import functools
+
 import rkpatch
-from rkpatch_batch.batching import batch_agnostic, frozen_state
+from rkpatch_batch.batching import batch_agnostic, frozen_batch
 
 
 @rkpatch.hookimpl
@@ -11,4 +13,4 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl
 def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
-    return [frozen_state] if target.calibrates_in_batches else []
+    return [functools.partial(frozen_batch, target)] if target.calibrates_in_batches else []

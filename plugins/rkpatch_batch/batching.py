@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, graph_pass
+from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Target, graph_pass
 from rkpatch_batch.tracing import Tracer, Untraceable
 
 BATCHES = (2, 3)
@@ -16,10 +16,11 @@ TOLERANCE = 2e-3
 ADVICE = "cut the model before it with --outputs, or pass --skip batch and calibrate one sample at a time"
 
 
-def frozen_state(node: Node) -> Iterator[Finding]:
-    """Importers size a recurrent layer's state for the model's own batch, so it must be unrolled for any other."""
-    if node.kind in ("LSTM", "GRU", "RNN"):
-        yield Finding(Severity.BLOCKER, f"{node.op} keeps a state for one sample, and fails on a batch", ADVICE)
+def frozen_batch(target: Target, node: Node) -> Iterator[Finding]:
+    """Importers size a recurrent layer's state, and some other results, for the model's own batch."""
+    is_cut = node.kind == "Split" and not all(part.is_output or part.readers for part in node.outputs)
+    if ("Slice" if is_cut else node.kind) in ("LSTM", "GRU", "RNN", *target.settings.get("frozen_batch", ())):
+        yield Finding(Severity.BLOCKER, f"{node.op} is imported for one sample, and fails on a batch", ADVICE)
 
 
 @graph_pass(Stage.LAST, needed=True)

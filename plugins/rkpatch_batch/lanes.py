@@ -62,9 +62,7 @@ def reshape(op: Builder, x: Batched, shape: Sequence[int], lane: Lane | None = N
 def spread(op: Builder, shared: Value, lane: Lane, like: Batched) -> Batched:
     """A copy of `shared` for each sample, made by adding a zero that has the batch's size."""
     require(shared.dtype.kind != "b" and like.value.dtype.kind != "b", "a constant mask would need a copy per sample")
-    rows = reshape(op, like, [like.position, 1, like.value.size // like.position], Lane(1)).value
-    zero = op.Slice(rows, [0, 0], [1, 1], [0, 2]) * 0
+    rows = reshape(op, like, [1, like.value.size], Lane(0)).value
+    zero = op.Gather(rows, [0], axis=1) * 0  # a Slice would keep only the first sample in Acuity
     zero = zero if zero.dtype == shared.dtype else op.Cast(zero, to=shared.dtype)
-    position = lane.position(shared.shape)
-    copies = zero + op.Reshape(shared, [position, 1, shared.size // position])
-    return reshape(op, Batched(copies, Lane(1)), shared.shape, lane)
+    return reshape(op, Batched(zero + op.Reshape(shared, [1, shared.size]), Lane(0)), shared.shape, lane)

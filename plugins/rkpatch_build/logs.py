@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from rkpatch import Graph, Node
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Fail|Argument)\w*: (?!Traceback).*", re.MULTILINE)
+EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Fail|Argument)\w*(?:$|: (?!Traceback).*)", re.MULTILINE)
 
 
 def clean_log(output: bytes) -> str:

@@ -47,6 +47,8 @@ def _serve_each(convert: Callable[[dict[str, Any]], None], tasks: list[dict[str,
             signal.alarm(int(task["seconds"]))
             convert(task)
             code = 0
+        except SystemExit:
+            code = 1
         except BaseException:
             traceback.print_exc()
             code = 1

@@ -77,6 +77,43 @@ def last_state_from_sequence(op: Builder, node: Node) -> list[Value] | None:
 
 
 @rule("RNN", "GRU", "LSTM")
+def directions_side_by_side(op: Builder, node: Node) -> list[Value] | None:
+    """A layer that runs both ways is a forward one of twice the width, over the input beside its reverse.
+
+    Its weights are block-diagonal. Unrolled, it has half the nodes, and some importers' time grows with their cube.
+    """
+    if node.arg("direction") != "bidirectional" or node.arg("layout") or "activations" in node.attrs:
+        return None
+    x, w, r = node.inputs[:3]
+    steps, batch, _ = x.shape
+    hidden, lengths = r.shape[2], node.input("sequence_lens")
+    require(not lengths or _is_all(lengths, steps), "its sequences may end early")
+
+    def reverse(sequence: Value) -> Value:
+        return op.Gather(sequence, np.arange(steps)[::-1], axis=0)
+
+    def widened(weights: np.ndarray) -> Value:
+        """Gate by gate, the forward rows and then the backward ones."""
+        rows = weights.reshape(2, -1, hidden, *weights.shape[2:]).swapaxes(0, 1)
+        return op.constant(rows.reshape(1, -1, *weights.shape[2:]), weights.dtype)
+
+    def diagonal(matrices: Value) -> Value:
+        forward, backward = matrices.values
+        zeros = np.zeros_like(forward)
+        return widened(np.stack([np.hstack([forward, zeros]), np.hstack([zeros, backward])]))
+
+    changes = {"X": op.Concat(x, reverse(x), axis=2), "W": diagonal(w), "R": diagonal(r)}
+    changes |= {name: widened(given.values) for name in ("B", "P") if (given := node.input(name))}
+    for name in ("initial_h", "initial_c"):
+        if state := node.input(name):
+            changes[name] = reshape(op, transpose(op, state, [1, 0, 2]), [1, batch, 2 * hidden])
+    y, *states = _again(op, node, direction=None, hidden_size=2 * hidden, **changes)
+    ahead, behind = pieces(op, y, 3, 2)
+    states = [state and transpose(op, reshape(op, state, [batch, 2, hidden]), [1, 0, 2]) for state in states]
+    return [op.Concat(ahead, reverse(behind), axis=1), *states]
+
+
+@rule("RNN", "GRU", "LSTM")
 def unroll_recurrence(op: Builder, node: Node) -> list[Value]:
     """One Gemm projects the whole input; then each step is a Gemm of the state, a Split and the gates.
 
@@ -162,12 +199,18 @@ class Cell:
         return [candidate + update * (h - candidate) if h else candidate - update * candidate]
 
     def _lstm(self, x: Value, h: Value | None, c: Value | None) -> list[Value]:
-        i, o, f, candidate = pieces(self.op, _plus(x, self._times(h, self.r)), 1, 4)
+        total, is_coupled = _plus(x, self._times(h, self.r)), self.node.arg("input_forget")
+        if c and not (is_coupled or any(self.peepholes)):  # the usual step, in which one activation serves three gates
+            gates, candidate = self.op.Split(total, [3 * c.shape[1], c.shape[1]], axis=1)
+            i, o, f = pieces(self.op, self._gate(0, gates), 1, 3)
+            cell = i * self._gate(1, candidate) + c * f
+            return [o * self.activations[2](cell), cell]
+        i, o, f, candidate = pieces(self.op, total, 1, 4)
         peep_i, peep_o, peep_f = self.peepholes
         i = self._gate(0, _plus(i, c and peep_i and c * peep_i))
         cell = i * self._gate(1, candidate)
         if c:
-            cell += c * (1 - i if self.node.arg("input_forget") else self._gate(0, _plus(f, peep_f and c * peep_f)))
+            cell += c * (1 - i if is_coupled else self._gate(0, _plus(f, peep_f and c * peep_f)))
         return [self._gate(0, _plus(o, peep_o and cell * peep_o)) * self.activations[2](cell), cell]
 
     def _gate(self, activation: int, x: Value) -> Value:

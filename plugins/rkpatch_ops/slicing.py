@@ -80,6 +80,16 @@ def arithmetic_before_cut(op: Builder, node: Node, part: Value, whole: Value, k:
     return parts[cut.outputs.index(part)] if isinstance(parts, list) else parts
 
 
+@rule("Slice")
+def range_as_gather(op: Builder, node: Node) -> Value:
+    """A Gather of the positions that it keeps, for each axis that it cuts."""
+    x = node.inputs[0]
+    for axis, kept in _cuts(node).items():
+        require(len(kept) <= MAX_POSITIONS, f"it keeps more than {MAX_POSITIONS} positions")
+        x = op.Gather(x, np.array(kept, np.int64), axis=axis)
+    return x
+
+
 @rule("Split")
 def split_with_sizes(op: Builder, node: Node) -> list[Value] | None:
     """The same Split, with the size of each part written out."""

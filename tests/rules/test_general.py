@@ -1,7 +1,7 @@
 import pytest
 
 from rkpatch.testing import check_declines, check_rule, make_model
-from rkpatch_ops import defaults, fallback, padding, pointwise
+from rkpatch_ops import defaults, fallback, padding, pointwise, slicing
 
 BARE, SPELLED = (f"(float[2,4] x) => (float[2,4] y) {{ y = Softmax{a}(x) }}" for a in ("", "<axis=-1>"))
 
@@ -62,3 +62,12 @@ def test_pad_into_pool():
     check_declines(padding.pad_into_pool, pooled([0, 1, 1, 1] * 2), "channels")
     check_declines(padding.pad_into_pool, pooled([0, 0, 3, 1] * 2), "as long as")
     check_declines(padding.pad_into_pool, pooled([0, 0, 1, 1] * 2, attributes=", pads=[1,1,1,1]"), "of its own")
+
+
+def test_range_as_gather():
+    text = "(float[2,{},4] x) => (float[2,N,1] y) {{ y = Slice(x, a, b, c) }}"
+    bounds = {"a": [1, -1], "b": [10**6, 4], "c": [1, 2]}
+    assert {
+        node.op_type for node in check_rule(slicing.range_as_gather, make_model(text.format(5), **bounds)).graph.node
+    } == {"Gather"}
+    check_declines(slicing.range_as_gather, make_model(text.format(10**5), **bounds), "positions")

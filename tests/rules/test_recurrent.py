@@ -97,3 +97,14 @@ def test_recurrence_with_all_outputs(op):
     result = check_by_runtime(recurrent.recurrence_with_all_outputs, *layer(op, outputs=1))
     assert len(result.graph.node[0].output) == 2 + (op == "LSTM")
     check_declines(recurrent.recurrence_with_all_outputs, layer(op)[0])
+
+
+@given(st.sampled_from(list(GATES)), st.sampled_from(["", "b", "bhc", "bhcp"]), st.integers(1, 3))
+def test_directions_side_by_side(op, optional, outputs):
+    both_ways = layer(op, "bidirectional", optional=optional, outputs=min(outputs, 2 + (op == "LSTM")))
+    assert ops_of(check_by_runtime(recurrent.directions_side_by_side, *both_ways)).count(op) == 1
+
+
+def test_directions_stay_apart():
+    check_declines(recurrent.directions_side_by_side, layer("GRU", "bidirectional", optional="bn")[0], "end early")
+    check_declines(recurrent.directions_side_by_side, layer("GRU", "reverse")[0])

@@ -65,6 +65,8 @@ def _neighbours() -> Iterator[Probe]:
     for op in ("AveragePool", "MaxPool"):
         padded = example(f"t = Pad(x, p) y = {op}<kernel_shape=[3,3]>(t)", p=[0, 0, 1, 1] * 2)
         yield form("Pad", f"'{op}' in y.readers", f"before a{'n' * (op[0] == 'A')} {op}", padded)
+    joined = example("t = LpNormalization<axis=1>(x) y = Concat<axis=1>(t, x)")
+    yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
     is_row = "any(k.constant and k.rank == 1 < k.size == y.shape[1] for k in inputs) and y.rank > 2"
     words = "with a row of constants as long as the channels"
     biased = example("t = Conv(x, w) y = Add(t, k)", w=(8, 16, 1, 1), k=(8,))
