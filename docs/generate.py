@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from runpy import run_path
 
 import rkpatch
 
@@ -67,7 +68,14 @@ def operator_rows(targets):
 
 def pages():
     registry = rkpatch.Registry()
-    return {"rules.md": rules_page(registry), "operators.md": operators_page(registry)}
+    reference = "\n\n".join(
+        [f"# Reference\n\n{NOTE}", *run_path(Path(__file__).with_name("reference.py"))["sections"]()]
+    )
+    return {
+        "reference.md": reference + "\n",
+        "rules.md": rules_page(registry),
+        "operators.md": operators_page(registry),
+    }
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
 from rkpatch.feeds import Feed
 from rkpatch.findings import Check, Finding, Severity
 from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command, parse_shape
+from rkpatch.functions import function_rules
 from rkpatch.graph import Constant, Graph, Node, Value, Variable, spell_shape, upstream
 from rkpatch.hooks import hookimpl
 from rkpatch.inference import InvalidNode, fold, infer, misfit
@@ -23,7 +24,7 @@ from rkpatch.pipeline import patch
 from rkpatch.protos import definition, to_graph, to_model
 from rkpatch.ranges import measure_ranges
 from rkpatch.reading import ModelSource, data_files, load
-from rkpatch.registry import Registry
+from rkpatch.registry import API_VERSION, Registry
 from rkpatch.report import Obstacle, Report
 from rkpatch.rounding import rounding_error
 from rkpatch.rules import Rule, rule, rules_in
@@ -32,6 +33,7 @@ from rkpatch.targets import Target, read_profile
 from rkpatch.writing import atomic_write, check_destination, save
 
 __all__ = [
+    "API_VERSION",
     "Builder",
     "CannotRun",
     "Check",
@@ -75,6 +77,7 @@ __all__ = [
     "definition",
     "deviation",
     "fold",
+    "function_rules",
     "graph_pass",
     "hookimpl",
     "infer",
@@ -106,6 +109,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """A plugin's command is a function here too: `rkpatch.build`."""
     commands = [] if name.startswith("_") else Registry().commands
-    if function := next((command.function for command in commands if command.name == name), None):
+    if function := next((command.function for _, command in commands if command.name == name), None):
         return function
     raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")

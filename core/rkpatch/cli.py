@@ -13,8 +13,8 @@ import typer
 
 from rkpatch import api, terminal
 from rkpatch.commands import Command
-from rkpatch.errors import UsageError
-from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command
+from rkpatch.errors import UsageError, summarize
+from rkpatch.flags import ModelArgument, model_command
 from rkpatch.registry import Registry
 from rkpatch.report import Report
 
@@ -37,60 +37,6 @@ def apply(
     return api.apply(model, output or model, in_place=in_place, partial=partial, **options)
 
 
-def rules(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
-    """List the rules, in the order in which they are tried."""
-    registry = Registry(plugin or ())
-    rows = [
-        {"name": r.name, "matches": r.matches, "formula": r.formula, "tolerance": r.tolerance, "plugin": r.plugin}
-        for r in registry.rules
-    ]
-    _list(rows, registry, as_json)
-
-
-def targets(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
-    """List the targets."""
-    registry = Registry(plugin or ())
-    rows = [
-        {
-            "name": target.name,
-            "description": target.description,
-            "toolkit_versions": [t.toolkit_version for t in registry.targets if t.name == name and t.toolkit_version],
-            "opsets": f"{target.min_opset}-{target.max_opset}",
-        }
-        for name in sorted({target.name for target in registry.targets})
-        for target in [registry.target(name)]
-    ]
-    _list(rows, registry, as_json)
-
-
-def plugins(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
-    """List the plugins, and what each one adds."""
-    registry = Registry(plugin or ())
-    rows = [
-        {
-            "name": item.name,
-            "version": item.version,
-            "origin": item.origin,
-            "rules": [rule.name for rule in registry.rules if rule.plugin == item.name],
-            "passes": [found.name for found in registry.passes if found.plugin == item.name],
-            "problem": item.problem,
-        }
-        for item in registry.plugins
-    ]
-    _list(rows, registry, as_json)
-
-
-def _list(rows: list[dict[str, Any]], registry: Registry, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(rows, indent=2))
-    elif rows:
-        keys = [key for key in rows[0] if any(row[key] for row in rows)]
-        cells = ([", ".join(row[k]) if isinstance(row[k], list) else row[k] or "" for k in keys] for row in rows)
-        terminal.table([key.replace("_", " ") for key in keys], cells)
-    for problem in registry.problems:
-        terminal.say(problem, "yellow", stderr=True)
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"rkpatch {importlib.metadata.version('rkpatch')}")
@@ -105,13 +51,27 @@ def _root(
 
 def make_app() -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    first = [Command("check", model_command(check)), Command("apply", model_command(apply))]
-    last = [Command(function.__name__, function) for function in (rules, targets, plugins)]
-    for command in (*first, *Registry().commands, *last):
-        if isinstance(command.cli, typer.Typer):
-            app.add_typer(command.cli, name=command.name)
-        else:
-            app.command(command.name)(command.cli)
+    own = {"check": model_command(check), "apply": model_command(apply)}
+    for name, function in own.items():
+        app.command(name)(function)
+    for plugin, command in Registry().commands:
+        try:
+            if command.name in own:
+                raise ValueError("rkpatch has a command of that name")
+            if not plugin.is_bundled:  # Typer would fail on it at every command
+                typer.main.get_command(_with(command, typer.Typer()))
+            _with(command, app)
+        except Exception as error:
+            why = f"The plugin {plugin.name} ({plugin.origin}) cannot add {command.name}: {summarize(error)}"
+            terminal.say(why, "yellow", stderr=True)
+    return app
+
+
+def _with(command: Command, app: typer.Typer) -> typer.Typer:
+    if isinstance(command.cli, typer.Typer):
+        app.add_typer(command.cli, name=command.name)
+    else:
+        app.command(command.name)(command.cli)
     return app
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Command:
+    """A command that a plugin adds."""
+
     name: str
     cli: Callable[..., Any]  # a function for Typer, or a Typer of subcommands
     function: Callable[..., Any] | None = None  # the same job from Python, as `rkpatch.NAME`

@@ -12,7 +12,7 @@ from rkpatch import inference
 from rkpatch.attempts import SECONDS, Endless, Faulty, attempt
 from rkpatch.builder import Builder
 from rkpatch.compare import worst
-from rkpatch.edits import Journal
+from rkpatch.edits import Journal, replace
 from rkpatch.errors import Decline, require
 from rkpatch.findings import Cost, Finding
 from rkpatch.graph import Graph, Node, Value
@@ -80,20 +80,32 @@ class Engine:
         return len(self.rewrites) > count
 
     def _sweep(self, rewrite: Callable[[Node], Chain | None]) -> bool:
-        count = len(self.rewrites)
+        count, has_revealed = len(self.rewrites), False
         for index, node in enumerate(self._graph.nodes):
             if not node.is_linked:
                 continue
             self.progress(f"Mending node {index + 1} of {len(self._graph.nodes)}")
-            if not all(value.is_static for value in node.writes):  # a rewrite upstream may have revealed shapes
+            unknown = [value for value in node.writes if not value.is_static]
+            if unknown:  # a rewrite upstream may have revealed shapes
                 with contextlib.suppress(inference.InvalidNode):
                     inference.infer(node)
+            if has_revealed and self._fold(node):
+                continue
             reasons = [finding.reason for finding in self.judge.findings(node)]
             if chain := rewrite(node):
                 self._journal.commit()
                 self._record(node, reasons or ["--force"], chain)
+                has_revealed |= any(value.is_static for value in unknown)
         self._graph.sort()
         return len(self.rewrites) > count
+
+    def _fold(self, node: Node) -> bool:
+        """Past a custom operator, shape arithmetic becomes constant only now, and needs no mending."""
+        if any(not value or value.is_output for value in node.outputs) or (arrays := inference.fold(node)) is None:
+            return False
+        op = Builder(self._graph, node)
+        replace(node, [op.constant(array, array.dtype) for array in arrays], op)
+        return True
 
     def _force(self, node: Node) -> Chain | None:
         rule = self._to_force[0]
@@ -102,8 +114,9 @@ class Engine:
 
     def _mend(self, node: Node, stack: Stack = ()) -> Chain | None:
         """Apply the best chain for a node: the first that leaves no finding, or else the cheapest."""
-        if not node.is_linked or not self.judge.findings(node):
+        if not node.is_linked or not (findings := self.judge.findings(node)):
             return None
+        log.debug("%s%s: %s", "  " * len(stack), node, "; ".join(finding.reason for finding in findings))
         candidates = list(self._candidates(node))
         situation = None if stack else _situation(node, candidates, self.judge)
         if twin := self._stuck.get(situation):
@@ -177,7 +190,7 @@ class Engine:
             op.discard()
             raise Faulty(verdict.detail)
 
-        log.debug("%s%s: %s applies", "  " * len(stack), root, rule.name)
+        log.debug("%s  %s gives %s", "  " * len(stack), rule.name, ", ".join(n.op for n in op.nodes) or "no node")
         replaced = [node.origin for node in match.nodes]
         self._journal.replace(root, results, op)
         cost = self.judge.cost([*around, *op.nodes]).plus(cost_before, -1)
@@ -202,7 +215,8 @@ class Engine:
         return found
 
     def _decline(self, rule: Rule, match: Match, reason: str, stack: Stack) -> None:
-        log.debug("%s%s: %s declines: %s", "  " * len(stack), match.root, rule.name, reason)
+        if reason or rule.matches != [ANY]:
+            log.debug("%s  %s declines: %s", "  " * len(stack), rule.name, reason or "it is not meant for this form")
         for node in match.nodes:
             self.declines[node.name, rule.name] = reason
 
@@ -212,6 +226,7 @@ class Engine:
         self.dropped.setdefault((rule.name, match.root.origin), Dropped(rule.name, match.root.origin, reason))
 
     def _record(self, node: Node, reasons: list[str], chain: Chain) -> None:
+        log.debug("%s: fired %s", node, ", ".join(dict.fromkeys(rule.name for rule, _ in chain.steps)))
         verdicts = [verdict for _, verdict in chain.steps]
         inexact = [rule.name for rule, verdict in chain.steps if rule.tolerance or verdict.failed]
         self.rewrites.append(

@@ -11,6 +11,8 @@ from rkpatch.graph import Node
 
 
 class Severity(enum.StrEnum):
+    """How much a finding matters."""
+
     BLOCKER = "blocker"  # the model does not build, does not run, or is wrong
     CPU = "cpu"  # the node runs, but not on the NPU
     BLOAT = "bloat"  # the compiled file grows
@@ -18,13 +20,15 @@ class Severity(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """What a target has against a node."""
+
     severity: Severity
     reason: str
     advice: str = ""  # what the user can do if no rule mends it
     bytes: int = 0  # by which a BLOAT makes the file grow
 
 
-Check = Callable[[Node], Iterable[Finding]]
+Check = Callable[[Node], Iterable[Finding]]  # yields what it has against a node
 
 
 class Cost(NamedTuple):

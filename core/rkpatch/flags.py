@@ -14,7 +14,9 @@ import typer
 
 from rkpatch import terminal
 from rkpatch.errors import Unfit, UsageError
+from rkpatch.recipes import use_recipe
 from rkpatch.report import Report
+from rkpatch.writing import check_destination
 
 
 def _flag(name: str, metavar: str | None, panel: str, text: str) -> Any:
@@ -23,9 +25,11 @@ def _flag(name: str, metavar: str | None, panel: str, text: str) -> Any:
 
 MODEL, DATA, RULES = "The model", "Samples", "Rules"
 Texts = list[str] | None
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
-JsonFlag = Annotated[bool, _flag("--json", None, "", "Print the same facts for a program.")]
-PluginFlag = Annotated[list[Path] | None, _flag("--plugin", "FILE.py", RULES, "Load a loose plugin.")]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]  # MODEL
+JsonFlag = Annotated[bool, _flag("--json", None, "", "Print the same facts for a program.")]  # --json
+PluginFlag = Annotated[
+    list[Path] | None, _flag("--plugin", "FILE", RULES, "A .py plugin, or ONNX functions.")
+]  # --plugin
 
 
 def shared_flags(
@@ -55,6 +59,9 @@ def shared_flags(
     skip: Annotated[Texts, _flag("--skip", "NAME", RULES, "Leave out this rule, pass or plugin.")] = None,
     force: Annotated[Texts, _flag("--force", "RULE", RULES, "Apply it wherever it matches.")] = None,
     allow_inexact: Annotated[Texts, _flag("--allow-inexact", "RULE", RULES, "Accept its error.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", callback=use_recipe, is_eager=True, help="A recipe of flags.")
+    ] = None,
     verbose: Annotated[bool, _flag("--verbose -v", None, "", "Trace why each rule fired or declined.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -72,7 +79,9 @@ def model_command(function: Callable[..., Report]) -> Callable[..., None]:
     parameters = [item for item in (shared | own).values() if item.kind is not item.VAR_KEYWORD]
 
     @functools.wraps(function)
-    def command(*, as_json: bool, verbose: bool, **given: Any) -> None:
+    def command(*, as_json: bool, verbose: bool, config: Path | None, **given: Any) -> None:
+        if config and given.get("output"):
+            check_destination(given["output"], [config])
         if verbose:
             _trace_rules()
         given |= {name: parse(given[name] or []) for name, parse in PARSERS.items() if name not in own}
@@ -93,6 +102,7 @@ def model_command(function: Callable[..., Report]) -> Callable[..., None]:
 
 
 def parse_shape(text: str) -> tuple[str, list[int]]:
+    """The name and the sizes in `NAME:1,3,48,320`."""
     name, _, sizes = text.rpartition(":")
     if not re.fullmatch(r"([1-9]\d*([,x][1-9]\d*)*)?", sizes := re.sub(r"[\s\[\]()]", "", sizes)):
         raise UsageError(f"Cannot read --input-shape {text}. Write sizes of 1 or more, as in NAME:1,3,224,224.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from rkpatch.targets import Target
 
 hookspec = pluggy.HookspecMarker("rkpatch")
-hookimpl = pluggy.HookimplMarker("rkpatch")
+hookimpl = pluggy.HookimplMarker("rkpatch")  # marks a plugin's hook
 
 
 @hookspec
@@ -31,8 +32,8 @@ def rkpatch_passes() -> Iterable[Pass]:
 
 
 @hookspec
-def rkpatch_targets() -> Iterable[Target]:
-    """Targets, one for each chip and release of its toolkit."""
+def rkpatch_targets() -> Iterable[Target | Path]:
+    """Targets, one for each chip and release of its toolkit. A profile's path may extend a bundled target."""
     return ()
 
 

@@ -18,10 +18,12 @@ from rkpatch.rules import Rule
 from rkpatch.runtime import Sample
 from rkpatch.targets import Target
 
-Progress = Callable[[str], None]
+Progress = Callable[[str], None]  # is told what is being done
 
 
 class Stage(enum.IntEnum):
+    """When a pass runs."""
+
     INTERFACE = enum.auto()  # says what the model is: it always runs, and the rest is verified against its result
     SIMPLIFY = enum.auto()  # before the rules, and again after them
     FINISH = enum.auto()  # once, after the rules
@@ -30,6 +32,8 @@ class Stage(enum.IntEnum):
 
 @dataclass
 class Job:
+    """One model on its way to one target: what a pass is given."""
+
     graph: Graph
     options: Options
     judge: Judge

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rkpatch.errors import Decline
 from rkpatch.findings import Check, Cost, Finding, Severity
 from rkpatch.graph import Node
 from rkpatch.targets import Target
@@ -19,11 +17,8 @@ class Judge:
     checks: Sequence[Check] = ()
 
     def findings(self, node: Node) -> list[Finding]:
-        found = [*self._opset_findings(node), *self.target.findings(node)]
-        for check in self.checks:
-            with contextlib.suppress(Decline):  # a check that needs a shape which is not known has nothing to say
-                found += check(node)
-        return found
+        checked = (finding for check in self.checks for finding in check(node))
+        return [*self._opset_findings(node), *self.target.findings(node), *checked]
 
     def cost(self, nodes: Iterable[Node]) -> Cost:
         return Cost.of(finding for node in nodes if node.is_linked for finding in self._chargeable(node))

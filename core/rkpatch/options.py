@@ -1,4 +1,4 @@
-"""What the user asks for. The fields are the command line's flags, and the keywords of the Python functions."""
+"""What the user asks for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from rkpatch.errors import UsageError, suggest
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]  # a path
 PerChannel = float | Sequence[float] | Mapping[str, Sequence[float]] | None  # for every picture input, or by name
 
 CHOICES = {"channel_order": ("rgb", "bgr"), "resize": ("stretch", "letterbox")}
@@ -19,6 +19,8 @@ CHOICES = {"channel_order": ("rgb", "bgr"), "resize": ("stretch", "letterbox")}
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The command line's flags, and the keywords of the Python functions."""
+
     target: str
     input_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the name "" stands for the only input
     input_value: Mapping[str, Any] = field(default_factory=dict)  # a number, an array, or the path of a .npy file

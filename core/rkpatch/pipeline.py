@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import onnx
@@ -16,14 +16,14 @@ from rkpatch import inference, obstacles, protos, ranges, reading
 from rkpatch.baseline import Baseline, Step
 from rkpatch.datasets import Dataset
 from rkpatch.engine import Engine
-from rkpatch.errors import UsageError, suggest, summarize
+from rkpatch.errors import UsageError, suggest
 from rkpatch.findings import Severity
 from rkpatch.graph import Graph, spell_shape
 from rkpatch.job import Job, Pass, Progress, Stage
 from rkpatch.judge import Judge
 from rkpatch.options import Options
 from rkpatch.reading import ModelSource
-from rkpatch.registry import LOOSE, Registry
+from rkpatch.registry import LOOSE, Registry, describe
 from rkpatch.report import Dropped, Obstacle, Report, Rewrite
 from rkpatch.rules import Rule
 from rkpatch.runtime import CannotRun
@@ -97,8 +97,7 @@ def _start(target: Target, model: ModelSource | Graph, options: Options, registr
             f"{target.name} has no precision {options.precision}{suggest(str(options.precision), target.precisions)}."
         )
     opset = options.opset or min(max(graph.opset, target.min_opset), target.max_opset)
-    offered = registry.gather("rkpatch_checks", Callable, target=target)
-    checks = [check for plugin, check in offered if plugin.name not in options.skip]
+    checks = registry.checks(target, options.skip)
     for rule in reversed(rules):
         graph.library.references |= rule.references
 
@@ -109,11 +108,13 @@ def _start(target: Target, model: ModelSource | Graph, options: Options, registr
     try:
         for item in registry.passes:
             if item.stage is Stage.INTERFACE:
-                item.function(job)
+                _run_pass(item, job)
         for node in job.graph.nodes:
             inference.infer(node)
     except inference.InvalidNode as error:
         raise inference.misfit(error) from error
+    except PassFailed as failure:
+        raise UsageError(f"The pass {failure.name} failed: {failure.why}. Mend its plugin, or remove it.") from failure
     job.original, job.dataset = job.graph, Dataset(job.graph.inputs, job.options)
     job.dataset.check(progress)
     return job
@@ -169,8 +170,10 @@ def _run_pass(item: Pass, job: Job) -> bool:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
+        if item.stage is Stage.INTERFACE and isinstance(error, inference.InvalidNode):
+            raise
         log.debug("%s raised", item.name, exc_info=True)
-        raise PassFailed(item.name, f"it raised {summarize(error)}") from error
+        raise PassFailed(item.name, f"it raised {describe(error)}") from error
     return changed is not False
 
 

@@ -15,7 +15,7 @@ from rkpatch.errors import UsageError, summarize
 from rkpatch.graph import Graph
 from rkpatch.tensors import LARGE, Extent, Stored, is_native
 
-ModelSource = str | os.PathLike[str] | onnx.ModelProto
+ModelSource = str | os.PathLike[str] | onnx.ModelProto  # a file, or a model in memory
 
 MAX_NODES = 200_000
 TEXT_SUFFIX = ".onnxtxt"

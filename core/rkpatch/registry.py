@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import importlib.util
 import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -18,15 +20,18 @@ from typing import Any
 
 import pluggy
 
-from rkpatch import hooks
+from rkpatch import functions, hooks
 from rkpatch.commands import Command
-from rkpatch.errors import UsageError, suggest, summarize
+from rkpatch.errors import Decline, UsageError, suggest, summarize
+from rkpatch.findings import Check, Finding
+from rkpatch.graph import Node
 from rkpatch.job import Pass
 from rkpatch.options import PathLike
 from rkpatch.rules import Rule
 from rkpatch.targets import Target, read_profile
 
 GROUP = "rkpatch"
+API_VERSION = 1  # a plugin states the one that it is written for as RKPATCH_API
 LOOSE, INSTALLED, BUNDLED = range(3)  # also the order in which their rules are tried
 
 
@@ -36,10 +41,20 @@ class Plugin:
     version: str
     origin: str  # a distribution's name, or a file's path
     rank: int
-    problem: str = ""
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.rank == BUNDLED
+
+    def blame(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
 
 
 class Registry:
+    """The installed plugins, with those in `files`, and what they register."""
+
     def __init__(self, files: Sequence[PathLike] = ()) -> None:
         self._manager = pluggy.PluginManager(GROUP)
         self._manager.add_hookspecs(hooks)
@@ -52,49 +67,57 @@ class Registry:
             self._register(plugin, entry.load)
         for path in dict.fromkeys(map(Path, files)):
             taken = any(plugin.name == path.stem for plugin in self.plugins)
-            self._register(Plugin(str(path) if taken else path.stem, "", str(path), LOOSE), lambda p=path: _import(p))
+            plugin = Plugin(str(path) if taken else path.stem, "", str(path), LOOSE)
+            self._register(plugin, functools.partial(_import, path))
 
     @property
     def problems(self) -> list[str]:
-        return [f"The plugin {item.name} ({item.origin}) {item.problem}" for item in self.plugins if item.problem]
+        return [f"The plugin {item.name} ({item.origin}) {text}" for item in self.plugins for text in item.problems]
 
     @cached_property
     def rules(self) -> list[Rule]:
         """Users' rules before bundled ones, and exact ones before inexact ones."""
-        rules = [
-            dataclasses.replace(rule, plugin=plugin.name, bundled=plugin.rank == BUNDLED)
-            for plugin, rule in self.gather("rkpatch_rules", Rule)
-        ]
+        owners: dict[str, Plugin] = {}
+        rules = []
+        for plugin, rule in self.gather("rkpatch_rules", Rule):
+            name = rule.name
+            if owner := owners.get(name):
+                name = f"{plugin.name}:{name}"
+                stranger = owner if plugin.is_bundled else plugin
+                stranger.blame(f"repeats the name {rule.name}, so the rule that is tried later is called {name}")
+            owners[name] = plugin
+            rules.append(dataclasses.replace(rule, name=name, plugin=plugin.name, bundled=plugin.is_bundled))
         return sorted(rules, key=lambda rule: (rule.bundled, rule.tolerance > 0))
 
     @cached_property
     def passes(self) -> list[Pass]:
-        gathered = sorted(self.gather("rkpatch_passes", Pass), key=lambda pair: -pair[0].rank)
+        gathered = sorted(self.gather_named("rkpatch_passes", Pass), key=lambda pair: -pair[0].rank)
         return [dataclasses.replace(item, plugin=plugin.name) for plugin, item in gathered]
 
     @cached_property
     def targets(self) -> list[Target]:
-        return [target for _, target in self.gather("rkpatch_targets", Target)]
+        offered = list(self.gather("rkpatch_targets", Target | Path))
+        found = [(plugin, item) for plugin, item in offered if isinstance(item, Target)]
+        for plugin, path in (pair for pair in offered if isinstance(pair[1], Path)):
+            try:
+                found.append((plugin, read_profile(path, lambda parent: _choose(parent, None, [t for _, t in found]))))
+            except UsageError as error:
+                _fail(plugin, f"has a faulty target: {error}")
+        return [target for _, target in _unique(found, lambda target: (target.name, target.toolkit_version))]
 
     @cached_property
-    def commands(self) -> list[Command]:
-        return [command for _, command in self.gather("rkpatch_commands", Command)]
+    def commands(self) -> list[tuple[Plugin, Command]]:
+        return self.gather_named("rkpatch_commands", Command)
+
+    def checks(self, target: Target, skipped: Sequence[str]) -> list[Check]:
+        offered = self.gather("rkpatch_checks", Callable, target=target)
+        return [functools.partial(_guarded, plugin, check) for plugin, check in offered if plugin.name not in skipped]
 
     def target(self, name: str, toolkit_version: str | None = None) -> Target:
         """By name or by a profile's path: the given release of its toolkit, else the installed one, else the newest."""
         if name.lower().endswith(".toml"):
             return read_profile(Path(name), lambda parent: self.target(parent, toolkit_version))
-        releases = [target for target in self.targets if target.name == name.lower()]
-        if not releases:
-            known = sorted(target.name for target in self.targets)
-            raise UsageError(f"There is no target {name}{suggest(name.lower(), known)}. See `rkpatch targets`.")
-        versions = [target.toolkit_version for target in releases]
-        if toolkit_version is None:
-            return max(releases, key=lambda t: (t.installed, [int(n) for n in re.findall(r"\d+", t.toolkit_version)]))
-        if toolkit_version not in versions:
-            known_ones = ", ".join(filter(None, versions)) or "none"
-            raise UsageError(f"{name} has no profile for toolkit {toolkit_version}. Its releases are: {known_ones}.")
-        return releases[versions.index(toolkit_version)]
+        return _choose(name, toolkit_version, self.targets, self.problems)
 
     def gather(self, hook: str, kind: Any, **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
         """What each plugin registers through a hook. Items must be of the type `kind`."""
@@ -102,57 +125,111 @@ class Registry:
         found = [(by_name[item.plugin_name], item) for item in getattr(self._manager.hook, hook).get_hookimpls()]
         for plugin, item in sorted(found, key=lambda pair: (pair[0].rank, not pair[1].tryfirst, pair[1].trylast)):
             try:
-                offered = list(item.function(*(arguments[name] for name in item.argnames)) or ())
+                with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON
+                    offered = list(item.function(*(arguments[name] for name in item.argnames)) or ())
                 if strays := [thing for thing in offered if not isinstance(thing, kind)]:
-                    raise TypeError(f"{getattr(strays[0], '__name__', strays[0])} is not a {kind.__name__}")
+                    raise TypeError(
+                        f"{getattr(strays[0], '__name__', strays[0])} is not a {getattr(kind, '__name__', 'Target')}"
+                    )
             except (Exception, SystemExit) as error:
-                self._fail(plugin, f"fails in {hook}: {_describe(error)}")
+                _fail(plugin, f"fails in {hook}: {describe(error)}")
             else:
-                yield from ((plugin, thing) for thing in offered)
+                yield from ((plugin, thing) for thing in dict(zip(map(id, offered), offered)).values())
 
-    def _register(self, plugin: Plugin, load: Any) -> None:
+    def gather_named(self, hook: str, kind: Any) -> list[tuple[Plugin, Any]]:
+        """As `gather`, less what repeats a name."""
+        return _unique(list(self.gather(hook, kind)), lambda item: item.name)
+
+    def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
         self.plugins.append(plugin)
         if self._manager.has_plugin(plugin.name):
-            self._fail(plugin, "has the name of another plugin")
+            _fail(plugin, "has the name of another plugin")
             return
         try:
-            module = load()
+            with contextlib.redirect_stdout(sys.stderr):
+                module = load()
             _check_hooks(module)
             self._manager.register(module, plugin.name)
         except (Exception, SystemExit) as error:
             if self._manager.has_plugin(plugin.name):
                 self._manager.unregister(name=plugin.name)
-            self._fail(plugin, f"does not load: {_describe(error)}")
+            _fail(plugin, f"does not load: {describe(error)}")
 
-    def _fail(self, plugin: Plugin, problem: str) -> None:
-        plugin.problem = problem
-        if plugin.rank == LOOSE:  # the user asked for this one by name
-            raise UsageError(f"The plugin {plugin.origin} {problem}")
+
+def _unique(offered: list[tuple[Plugin, Any]], key: Callable[[Any], Hashable]) -> list[tuple[Plugin, Any]]:
+    """Of the things that share a key, a bundled one stays, or else the first."""
+    first: dict[Hashable, Any] = {}
+    for plugin, item in sorted(offered, key=lambda pair: not pair[0].is_bundled):
+        if first.setdefault(key(item), item) is not item:
+            plugin.blame(f"repeats the name {item.name}, so that {type(item).__name__.lower()} is left out")
+    return [(plugin, item) for plugin, item in offered if first[key(item)] is item]
+
+
+def _choose(name: str, version: str | None, targets: Sequence[Target], problems: Sequence[str] = ()) -> Target:
+    releases = {target.toolkit_version: target for target in targets if target.name == name.lower()}
+    if not releases:
+        hint = suggest(name.lower(), sorted(target.name for target in targets))
+        raise UsageError(" ".join([f"There is no target {name}{hint}. See `rkpatch targets`.", *problems]))
+    if version is None:
+        return max(
+            releases.values(), key=lambda t: (t.installed, list(map(int, re.findall(r"\d+", t.toolkit_version))))
+        )
+    if version not in releases:
+        known = ", ".join(filter(None, releases)) or "none"
+        raise UsageError(f"{name} has no profile for toolkit {version}. Its releases are: {known}.")
+    return releases[version]
+
+
+def _fail(plugin: Plugin, problem: str) -> None:
+    plugin.blame(problem)
+    if plugin.rank == LOOSE:  # the user asked for this one by name
+        raise UsageError(f"The plugin {plugin.origin} {problem}")
+
+
+def _guarded(plugin: Plugin, check: Check, node: Node) -> list[Finding]:
+    try:
+        found = list(check(node) or ())
+        if not all(isinstance(finding, Finding) for finding in found):
+            raise TypeError("a check must yield Findings")
+    except Decline:  # one that needs a shape which is not known has nothing to say
+        return []
+    except Exception as error:
+        _fail(plugin, f"fails in a check: {describe(error)}")
+        return []
+    return found
 
 
 def _import(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"rkpatch_loose_{path.stem}", path)
-    if spec is None or spec.loader is None:
-        raise ValueError("--plugin takes a .py file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))  # the loader would leave a __pycache__ there
+    module = ModuleType(f"rkpatch_loose_{path.stem}")
+    if path.suffix in functions.SUFFIXES:
+        rules = functions.function_rules(path)
+        vars(module)["rkpatch_rules"] = hooks.hookimpl(lambda: rules)
+    elif path.suffix == ".py":
+        module.__file__, sys.modules[module.__name__] = str(path.absolute()), module
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a loader would leave a __pycache__ there
+    else:
+        raise ValueError(f"--plugin takes a .py file, or ONNX functions in {' or '.join(functions.SUFFIXES)}")
     return module
 
 
 def _check_hooks(module: object) -> None:
+    if (wanted := getattr(module, "RKPATCH_API", API_VERSION)) != API_VERSION:
+        raise ValueError(f"it wants plugin API {wanted!r}, and this rkpatch has {API_VERSION}; upgrade the older one")
     known = [name for name in vars(hooks) if name.startswith("rkpatch_")]
     members = dict(inspect.getmembers(module, inspect.isroutine))
-    marked = [name for name, member in members.items() if hasattr(member, "rkpatch_impl")]
+    options = {name: member.rkpatch_impl for name, member in members.items() if hasattr(member, "rkpatch_impl")}
+    marked = [option["specname"] or name for name, option in options.items()]
     for name in marked:
         if name not in known:
             raise ValueError(f"there is no hook {name}{suggest(name, known)}")
-    if unmarked := [name for name in known if name in members and name not in marked]:
+    if unmarked := [name for name in known if name in members and name not in options]:
         raise ValueError(f"{unmarked[0]} lacks @rkpatch.hookimpl")
     if not marked:
         raise ValueError("it has no hook; return its rules from a function rkpatch_rules under @rkpatch.hookimpl")
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
+    """A stranger's exception, with the place in the stranger's code."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     outside = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
     return summarize(error) + (f" ({outside[-1].filename}:{outside[-1].lineno})" if outside else "")

@@ -72,6 +72,8 @@ class Verification:
 
 @dataclass
 class Report:
+    """The facts of one run, as `--json` prints them."""
+
     command: str
     model: str
     target: str

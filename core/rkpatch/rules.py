@@ -18,6 +18,9 @@ FLOAT16_ERROR = 2**-10
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """What `@rule` makes of a function."""
+
+    name: str
     function: Callable[..., Replacement]
     patterns: tuple[Pattern, ...]
     tolerance: float = 0.0
@@ -30,10 +33,6 @@ class Rule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function, so that one rule can build on another."""
         return self.function(*args, **kwargs)
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
 
     @property
     def doc(self) -> str:
@@ -60,7 +59,7 @@ class Rule:
 
 def rule(
     *patterns: str,
-    domain: str = "",
+    domain: str | Sequence[str] = "",
     tolerance: float = 0.0,
     dequantizes: bool = False,
     needs_float: bool = False,
@@ -71,15 +70,16 @@ def rule(
     The function returns the value, or the values, that take the place of the node's outputs. To decline, it
     returns None, or gives a reason with `require` or `Decline`. Its docstring's first paragraph is its formula.
 
-    `domain` is that of a custom operator, and `reference` computes that operator in NumPy, from its inputs by
-    position and its attributes by name, so that the rule can be verified. An inexact rule states its
+    `domain` is that of a custom operator, or a list of such. `reference` computes that operator in NumPy, from its
+    inputs by position and its attributes by name, so that the rule can be verified. An inexact rule states its
     `tolerance`, as a share of a channel's largest value; `dequantizes` says that its error only comes from
     taking quantization out. One that is exact but `needs_float` counts as inexact in a model to be quantized.
     """
     if not patterns or not all(isinstance(text, str) for text in patterns):
         raise TypeError('@rkpatch.rule needs the operator that it replaces, as in @rkpatch.rule("Softsign")')
-    parsed = tuple(Pattern(text, domain) for text in patterns)
-    return lambda function: Rule(function, parsed, tolerance, dequantizes, needs_float, reference)
+    domains = [domain] if isinstance(domain, str) else domain
+    parsed = tuple(Pattern(text, each) for each in domains for text in patterns)
+    return lambda function: Rule(function.__name__, function, parsed, tolerance, dequantizes, needs_float, reference)
 
 
 def rules_in(*modules: ModuleType) -> list[Rule]:

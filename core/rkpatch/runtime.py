@@ -27,6 +27,8 @@ RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLik
 
 
 class CannotRun(Exception):
+    """Neither ONNX Runtime, ONNX's reference nor a rule's reference can run `node`."""
+
     def __init__(self, node: Node, why: str) -> None:
         super().__init__(f"{node} cannot be run: {why}")
         self.node = node

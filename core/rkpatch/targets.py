@@ -42,6 +42,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Target:
+    """One chip under one release of its toolkit. The fields are a profile's keys."""
+
     name: str
     description: str = ""
     toolchain: str = ""

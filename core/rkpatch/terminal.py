@@ -17,6 +17,8 @@ from rich.text import Text
 from rkpatch.job import Progress
 from rkpatch.report import Obstacle, Report, Rewrite
 
+__all__ = ["progress", "say", "section", "table"]
+
 T = TypeVar("T")
 QUIET_SECONDS = 5  # between lines of progress in a log
 STYLES = {"blocker": "red", "cpu": "yellow", "bloat": "yellow"}
@@ -28,10 +30,12 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def say(text: object, style: str = "", *, stderr: bool = False) -> None:
+    """Print one message."""
     Console(stderr=stderr, highlight=False, soft_wrap=True).print(plain(text, style))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
         grid.add_column(heading, overflow="fold")
@@ -90,6 +94,7 @@ def show(report: Report) -> None:
 
 
 def section(title: str, lines: Iterable[str], style: str = "") -> None:
+    """Print lines under a title, if there are any."""
     if listed := list(lines):
         say(title, "bold")
         for line in listed:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+import rkpatch
 from rkpatch import inference, protos
 from rkpatch.compare import deviation
 from rkpatch.engine import Engine
+from rkpatch.errors import Unfit
 from rkpatch.graph import Graph
 from rkpatch.judge import Judge
 from rkpatch.registry import Registry
@@ -49,11 +53,15 @@ def check_rule(
     opset: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     expected: Callable[..., Any] | None = None,
+    compile_for: str | None = None,
 ) -> onnx.ModelProto:
     """Assert that `rule` fires on the model, and that the result is valid and computes the same. Returns the result.
 
     The right answer is what `expected` makes of the inputs, by name, or else what ONNX Runtime (failing that,
     ONNX's reference) makes of the model. Inputs that are not given are noise. `opset` is that of the result.
+
+    With a chip as `compile_for`, the result is also built in float16 with that chip's installed compiler, and must
+    be within 5% in its simulator. On a chip with no float16, it must build in int8.
     """
     model = make_model(model) if isinstance(model, str) else model
     graph, engine, sample = _force(rule, model, opset, inputs)
@@ -66,6 +74,8 @@ def check_rule(
 
     result = protos.to_model(graph)
     onnx.checker.check_model(result, full_check=True)
+    if compile_for:
+        _check_compiled(result, compile_for, sample)
     if expected is None and rule.references:  # the engine has compared with the reference
         errors = [rewrite.error for rewrite in engine.rewrites]
         assert None not in errors, f"nothing could be compared: {engine.rewrites}"
@@ -102,11 +112,26 @@ def _force(
     given = inputs or {}
     sample = {v.name: np.asarray(given[v.name], v.dtype) if v.name in given else noise(v) for v in graph.inputs}
     graph.opset = opset or graph.opset
-    others = [other for other in _installed_rules() if other.function is not rule.function]
+    others = [other for other in _installed_rules() if other.name != rule.name]
     judge = Judge(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
     engine = Engine(judge, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
     engine.mend(graph, [sample])
     return graph, engine, sample
+
+
+def _check_compiled(model: onnx.ModelProto, chip: str, sample: Sample) -> None:
+    is_float = "fp16" in Registry().target(chip).precisions
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(dataset := Path(folder, "sample.npz"), allow_pickle=False, **sample)
+        try:
+            report = rkpatch.build(
+                model, Path(folder, "out"), target=chip, dataset=dataset, precision="fp16" if is_float else None
+            )
+        except Unfit as failure:
+            left = [obstacle.why for obstacle in failure.report.obstacles if obstacle.blocks]
+            raise AssertionError(" ".join([failure.report.verdict, *left])) from None
+    for output in report.builds[0].accuracy if is_float else ():
+        assert output.error <= 0.05, f"in the simulator, {output.name} is off by {output.error:.1%}"
 
 
 def _was_used(rule: Rule, engine: Engine) -> bool:

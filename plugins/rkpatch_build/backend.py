@@ -35,6 +35,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Task:
+    """One model to compile."""
+
     model: Path
     graph: Graph  # the same model, with its weights on disk
     variants: Sequence[Variant]  # several for a dynamic model
@@ -61,6 +63,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Layer:
+    """A layer of the compiled model, under the name of the node that it stems from."""
+
     name: str
     op: str
     device: str  # "npu" or "cpu"
@@ -81,6 +85,8 @@ class Problem:
 
 @dataclass
 class Compiled:
+    """A backend's answer."""
+
     file: Path | None = None
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -118,7 +124,7 @@ class Backend(abc.ABC):
 
 
 def all_backends(registry: Registry) -> dict[str, Backend]:
-    return {backend.name: backend for _, backend in reversed(list(registry.gather("rkpatch_backends", Backend)))}
+    return {backend.name: backend for _, backend in registry.gather_named("rkpatch_backends", Backend)}
 
 
 def find_backend(name: str, registry: Registry) -> Backend:

@@ -12,6 +12,7 @@ EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Fail|Argument)\w*(?:$|: (?!Tr
 
 
 def clean_log(output: bytes) -> str:
+    """A process's output as text, without colours."""
     return COLOURS.sub("", output.decode(errors="replace")).replace("\r", "\n")
 
 
@@ -20,10 +21,12 @@ def last_line(log: str) -> str:
 
 
 def last_error(log: str) -> str:
+    """The last Python exception in a log, or else its last line."""
     return next(reversed(EXCEPTION.findall(log)), last_line(log)).strip()[:400]
 
 
 def names_of(graph: Graph) -> dict[str, Node]:
+    """Each node, by its own name and by those of its outputs."""
     return {value.name: node for node in graph.nodes for value in node.writes} | {n.name: n for n in graph.nodes}
 
 

@@ -26,6 +26,8 @@ PR_SET_PDEATHSIG = 1
 
 @dataclass(frozen=True)
 class Exit:
+    """How a driver's process ended."""
+
     status: int  # a signal's number, negated, if one ended it
     log: str  # of this run alone
     peak_bytes: int = 0
@@ -79,6 +81,7 @@ def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, A
 
 
 def failure(ended: Exit, task: Task) -> Problem:
+    """Why a driver ended with no file."""
     advice = "cut the model with --outputs to find the node at fault"
     return ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", advice)
 

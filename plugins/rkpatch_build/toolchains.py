@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+import uv
 
 from rkpatch import Progress, Target, UsageError, suggest
 from rkpatch_build.backend import Backend
@@ -23,6 +24,8 @@ INSTALL_SECONDS = 4 * 3600
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A Python environment that has a vendor's compiler."""
+
     name: str
     version: str
     python: Path
@@ -129,7 +132,7 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
                 ],
             ):
                 ended = run_process(
-                    [sys.executable, "-m", "uv", *arguments],
+                    [uv.find_uv_bin(), *arguments],
                     Path(scratch),
                     log,
                     INSTALL_SECONDS,

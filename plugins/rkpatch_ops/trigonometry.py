@@ -72,6 +72,12 @@ def _half_angle(op: Builder, x: Value) -> Value:
     return rise / (run + op.Sqrt(rise * rise + run * run))
 
 
+@rule("Tanh", needs_float=True)
+def tanh_as_sigmoid(op: Builder, node: Node) -> Value:
+    """2 * sigmoid(2x) - 1"""
+    return op.Sigmoid(node.inputs[0] * 2) * 2 - 1
+
+
 @rule("Cosh")
 def cosh(op: Builder, node: Node) -> Value:
     """exp(x) / 2 + exp(-x) / 2, halved in the exponent so that it overflows no sooner than the result"""

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from rkpatch.testing import check_declines, check_rule, make_model
-from rkpatch_ops import defaults, fallback, padding, pointwise, slicing
+from rkpatch_ops import defaults, fallback, padding, pointwise, slicing, trigonometry
 
 BARE, SPELLED = (f"(float[2,4] x) => (float[2,4] y) {{ y = Softmax{a}(x) }}" for a in ("", "<axis=-1>"))
 
@@ -71,3 +72,11 @@ def test_range_as_gather():
         node.op_type for node in check_rule(slicing.range_as_gather, make_model(text.format(5), **bounds)).graph.node
     } == {"Gather"}
     check_declines(slicing.range_as_gather, make_model(text.format(10**5), **bounds), "positions")
+
+
+def test_tanh_as_sigmoid():
+    check_rule(
+        trigonometry.tanh_as_sigmoid,
+        "(float[2,64] x) => (float[2,64] y) { y = Tanh(x) }",
+        expected=lambda x: np.tanh(x),
+    )
