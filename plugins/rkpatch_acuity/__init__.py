@@ -4,6 +4,7 @@ from pathlib import Path
 
 import rkpatch
 from rkpatch_acuity.backend import Acuity
+from rkpatch_acuity.naming import part_similar_names
 
 
 @rkpatch.hookimpl
@@ -14,3 +15,8 @@ def rkpatch_targets() -> list[rkpatch.Target]:
 @rkpatch.hookimpl
 def rkpatch_backends() -> list[Acuity]:
     return [Acuity()]
+
+
+@rkpatch.hookimpl(trylast=True)  # once no other pass makes names
+def rkpatch_passes() -> list[rkpatch.Pass]:
+    return [part_similar_names]
