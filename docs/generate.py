@@ -1,10 +1,14 @@
 """Write the pages that come from the code and the profiles: python docs/generate.py"""
 
+import re
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 from runpy import run_path
 
 import rkpatch
+from rkpatch_build import all_diagnoses
+from rkpatch_diagnose.explaining import sentence
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 WORDS = {"npu": "NPU", "cpu": "CPU", "no_kernel": "no", "refused": "refused", "crash": "crash", "wrong": "wrong"}
@@ -66,6 +70,25 @@ def operator_rows(targets):
         yield [label, *(WORDS[statuses.get(t.name, t.operators.get(op, t.unlisted))] for t in targets)]
 
 
+def troubleshooting_page(registry):
+    intro = (
+        "Search this page for the vendor's line, or let `rkpatch explain LOG` [find it](diagnosing.md). "
+        "The causes and commands are for the lines that are shown; put in your own model and chip."
+    )
+    sections = []
+    for diagnosis in all_diagnoses(registry):
+        (error,) = rkpatch.explain(diagnosis.examples[0])
+        heading = re.sub(r"^(?:[DEIW] )?(?:RKNN: |load_onnx: |build: |inference: )?(?:\[[\d:.]+\] )?", "", error.text)
+        lines = "\n".join(diagnosis.examples)
+        sections += [f"## `{textwrap.shorten(heading, 100, placeholder=' ...')}`", f"```text\n{lines}\n```"]
+        sections += [
+            sentence(error.cause),
+            *[f"```sh\n{error.command}\n```"] * bool(error.command),
+            sentence(error.advice),
+        ]
+    return "\n\n".join([f"# Troubleshooting\n\n{NOTE}", intro, *sections]) + "\n"
+
+
 def pages():
     registry = rkpatch.Registry()
     reference = "\n\n".join(
@@ -73,6 +96,7 @@ def pages():
     )
     return {
         "reference.md": reference + "\n",
+        "troubleshooting.md": troubleshooting_page(registry),
         "rules.md": rules_page(registry),
         "operators.md": operators_page(registry),
     }

@@ -20,20 +20,22 @@ from rkpatch.inference import InvalidNode, fold, infer, misfit
 from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
 from rkpatch.options import Options, PathLike
 from rkpatch.patterns import Pattern
-from rkpatch.pipeline import patch
+from rkpatch.pipeline import patch, prepare
 from rkpatch.protos import definition, to_graph, to_model
 from rkpatch.ranges import measure_ranges
 from rkpatch.reading import ModelSource, data_files, load
 from rkpatch.registry import API_VERSION, Registry
-from rkpatch.report import Obstacle, Report
+from rkpatch.report import LayerError, Obstacle, Report
 from rkpatch.rounding import rounding_error
 from rkpatch.rules import Rule, rule, rules_in
 from rkpatch.runtime import CannotRun, Sample, compute, run, stream
+from rkpatch.sketches import Box
 from rkpatch.targets import Target, read_profile
 from rkpatch.writing import atomic_write, check_destination, save
 
 __all__ = [
     "API_VERSION",
+    "Box",
     "Builder",
     "CannotRun",
     "Check",
@@ -47,6 +49,7 @@ __all__ = [
     "InvalidNode",
     "Job",
     "JsonFlag",
+    "LayerError",
     "ModelArgument",
     "ModelSource",
     "Node",
@@ -87,6 +90,7 @@ __all__ = [
     "model_command",
     "parse_shape",
     "patch",
+    "prepare",
     "read_profile",
     "redirect",
     "replace",
@@ -108,7 +112,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """A plugin's command is a function here too: `rkpatch.build`."""
-    commands = [] if name.startswith("_") else Registry().commands
-    if function := next((command.function for _, command in commands if command.name == name), None):
-        return function
-    raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return Registry().function(name)

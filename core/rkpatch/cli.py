@@ -70,7 +70,7 @@ def make_app() -> typer.Typer:
 def _with(command: Command, app: typer.Typer) -> typer.Typer:
     if isinstance(command.cli, typer.Typer):
         app.add_typer(command.cli, name=command.name)
-    else:
+    elif command.cli:
         app.command(command.name)(command.cli)
     return app
 

@@ -12,5 +12,5 @@ class Command:
     """A command that a plugin adds."""
 
     name: str
-    cli: Callable[..., Any]  # a function for Typer, or a Typer of subcommands
+    cli: Callable[..., Any] | None  # a function for Typer, or a Typer of subcommands
     function: Callable[..., Any] | None = None  # the same job from Python, as `rkpatch.NAME`

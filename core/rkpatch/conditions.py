@@ -75,6 +75,8 @@ class Condition:
             if not is_plain:
                 raise ValueError(f"`{ast.unparse(item) or type(item).__name__}` is not allowed in the condition {text}")
         self._names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
+        bound = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Store)}
+        self.arguments = self._names - bound - {"x", "y", "inputs", "outputs", "written", "opset", "inside"}
         self._code = compile(tree, "<condition>", "eval")
 
     def holds(self, node: Node) -> bool:

@@ -22,6 +22,7 @@ from rkpatch.report import Dropped, Rewrite
 from rkpatch.rules import Rule
 from rkpatch.runtime import Sample
 from rkpatch.samples import Trace
+from rkpatch.sketches import Box, sketch
 from rkpatch.verify import SMALL, Verdict, Verifier, signature
 
 log = logging.getLogger("rkpatch")
@@ -39,6 +40,7 @@ class Chain:
     steps: list[tuple[Rule, Verdict]]
     made: list[Node]
     replaced: list[str]  # the origins of the matched nodes
+    before: list[Box]
 
 
 class Cycle(Exception):
@@ -66,6 +68,7 @@ class Engine:
         self._journal = Journal()
         self._verdicts: dict[Hashable, Verdict] = {}
         self._stuck: dict[Hashable, str] = {}  # a node on which every rule failed, by its situation
+        self._drawn: set[Hashable] = set()
         self._to_force = [rule for rule in self.rules if rule.name in self.forced]
 
     def mend(self, graph: Graph, samples: Sequence[Sample]) -> bool:
@@ -192,11 +195,12 @@ class Engine:
 
         log.debug("%s  %s gives %s", "  " * len(stack), rule.name, ", ".join(n.op for n in op.nodes) or "no node")
         replaced = [node.origin for node in match.nodes]
+        before = [] if stack else sketch(match.nodes)
         self._journal.replace(root, results, op)
         cost = self.judge.cost([*around, *op.nodes]).plus(cost_before, -1)
         is_lossy = rule.tolerance > 0 or (rule.needs_float and self.is_quantized)
         cost = cost._replace(inexact=int(is_lossy and not is_asked))
-        chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced)
+        chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced, before)
         for node in list(op.nodes):
             if follow_up := self._mend(node, (*stack, step)):
                 chain.cost = chain.cost.plus(follow_up.cost)
@@ -215,12 +219,14 @@ class Engine:
         return found
 
     def _decline(self, rule: Rule, match: Match, reason: str, stack: Stack) -> None:
+        reason += _hint(rule, match.root) * bool(reason)
         if reason or rule.matches != [ANY]:
             log.debug("%s  %s declines: %s", "  " * len(stack), rule.name, reason or "it is not meant for this form")
         for node in match.nodes:
             self.declines[node.name, rule.name] = reason
 
     def _drop(self, rule: Rule, match: Match, reason: str) -> None:
+        reason += _hint(rule, match.root)
         log.debug("%s: %s is dropped: %s", match.root, rule.name, reason)
         self.declines[match.root.name, rule.name] = reason
         self.dropped.setdefault((rule.name, match.root.origin), Dropped(rule.name, match.root.origin, reason))
@@ -229,19 +235,30 @@ class Engine:
         log.debug("%s: fired %s", node, ", ".join(dict.fromkeys(rule.name for rule, _ in chain.steps)))
         verdicts = [verdict for _, verdict in chain.steps]
         inexact = [rule.name for rule, verdict in chain.steps if rule.tolerance or verdict.failed]
+        made = [made for made in chain.made if made.is_linked]
         self.rewrites.append(
-            Rewrite(
+            rewrite := Rewrite(
                 node=node.origin,
                 op=node.kind,
                 why="; ".join(reasons),
                 rules=list(dict.fromkeys(rule.name for rule, _ in chain.steps)),
                 replaced=chain.replaced,
-                made=[made.op for made in chain.made if made.is_linked],
+                made=[new.op for new in made],
                 error=worst([verdict.error for verdict in verdicts]),
                 inexact=list(dict.fromkeys(inexact)),
                 unverified=next((verdict.detail for verdict in verdicts if verdict.error is None), None),
             )
         )
+        if rewrite.kind not in self._drawn:
+            self._drawn.add(rewrite.kind)
+            rewrite.before, rewrite.after = chain.before, sketch(made)
+
+
+def _hint(rule: Rule, node: Node) -> str:
+    """No schema can tell a rule for a custom operator that it has misspelt an attribute."""
+    return f" (the node's attributes are {', '.join(node.attrs)})" * bool(
+        node.domain and node.attrs and not rule.bundled
+    )
 
 
 def _neighbourhood(match: Match) -> list[Node]:

@@ -15,6 +15,7 @@ import typer
 from rkpatch import terminal
 from rkpatch.errors import Unfit, UsageError
 from rkpatch.recipes import use_recipe
+from rkpatch.registry import Registry
 from rkpatch.report import Report
 from rkpatch.writing import check_destination
 
@@ -63,6 +64,7 @@ def shared_flags(
         Path | None, typer.Option(metavar="FILE.toml", callback=use_recipe, is_eager=True, help="A recipe of flags.")
     ] = None,
     verbose: Annotated[bool, _flag("--verbose -v", None, "", "Trace why each rule fired or declined.")] = False,
+    report: Annotated[Path | None, _flag("--report", "FILE.html", "", "Also write the facts as a page.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Only its signature is used."""
@@ -79,22 +81,31 @@ def model_command(function: Callable[..., Report]) -> Callable[..., None]:
     parameters = [item for item in (shared | own).values() if item.kind is not item.VAR_KEYWORD]
 
     @functools.wraps(function)
-    def command(*, as_json: bool, verbose: bool, config: Path | None, **given: Any) -> None:
+    def command(*, as_json: bool, verbose: bool, config: Path | None, report: Path | None, **given: Any) -> None:
         if config and given.get("output"):
             check_destination(given["output"], [config])
+        if page := report:
+            if page.suffix.lower() not in (".html", ".htm"):  # so that it can never be one of the run's other files
+                raise UsageError(f"--report writes a page, so name an .html file, not {page}. For JSON, pass --json.")
+            if given.get("output") and page.resolve() == given["output"].resolve():
+                raise UsageError(f"--report and --output both name {page}. Give each its own file.")
+            check_destination(page, [path for path in given.values() if isinstance(path, Path)])
         if verbose:
             _trace_rules()
         given |= {name: parse(given[name] or []) for name, parse in PARSERS.items() if name not in own}
         with terminal.progress() as progress:
             try:
-                report = function(progress=progress, **given)
+                result = function(progress=progress, measure_layers=bool(page), **given)
             except Unfit as failure:
-                report = failure.report
+                result = failure.report
+        if page:
+            Registry().function("write_page")(result, page)
+            result.companions.append(str(page))
         if as_json:
-            print(report.to_json())
+            print(result.to_json())
         else:
-            terminal.show(report)
-        raise typer.Exit(0 if report.ok else 1)
+            terminal.show(result)
+        raise typer.Exit(0 if result.ok else 1)
 
     command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     command.__annotations__ = {item.name: item.annotation for item in parameters}

@@ -50,6 +50,12 @@ def rkpatch_backends() -> Iterable[Any]:
 
 
 @hookspec
+def rkpatch_diagnoses() -> Iterable[Any]:
+    """Known errors in vendors' logs, each a `rkpatch_build.Diagnosis`."""
+    return ()
+
+
+@hookspec
 def rkpatch_commands() -> Iterable[Command]:
     """Further commands."""
     return ()

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rkpatch.engine import Engine
-from rkpatch.findings import Severity
+from rkpatch.findings import Finding, Severity
 from rkpatch.graph import Graph, Node, Value
 from rkpatch.judge import Judge
-from rkpatch.report import Obstacle
+from rkpatch.report import Obstacle, Placed
 from rkpatch.rules import Rule
 
 
 def find(nodes: Iterable[Node], judge: Judge) -> list[Obstacle]:
-    return [
-        Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
-        for node in nodes
-        for finding in judge.findings(node)
-    ]
+    return [_obstacle(node, finding) for node in nodes for finding in judge.findings(node)]
+
+
+def _obstacle(node: Node, finding: Finding) -> Obstacle:
+    return Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
 
 
 def as_given(graph: Graph, judge: Judge) -> list[Obstacle]:
@@ -34,18 +34,30 @@ def as_given(graph: Graph, judge: Judge) -> list[Obstacle]:
     return found
 
 
-def account(before: Iterable[Obstacle], graph: Graph, engine: Engine) -> list[Obstacle]:
+def census(findings: Mapping[Node, Sequence[Finding]]) -> list[Placed]:
+    """Where each node runs, and the weights that it is the first to read."""
+    placed, seen = [], set[Value]()
+    for node, found in findings.items():
+        severities = {finding.severity for finding in found}
+        place = next((str(worst) for worst in (Severity.BLOCKER, Severity.CPU) if worst in severities), "npu")
+        weights = {value for value in node.reads if value.is_constant} - seen
+        seen |= weights
+        placed.append(Placed(node.origin, node.op, place, sum(value.nbytes for value in weights)))
+    return placed
+
+
+def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding]], engine: Engine) -> list[Obstacle]:
     """Each obstacle once: those that are left, with what was tried, and then those that were mended, with how."""
     tried: dict[str, dict[str, str]] = defaultdict(dict)
     for (name, rule), reason in engine.declines.items():
         if reason:
             tried[name][rule] = reason
     left = {}
-    for node in graph.nodes:
-        for obstacle in find([node], engine.judge):
+    for node, found in findings.items():
+        for obstacle in (_obstacle(node, finding) for finding in found):
             obstacle.tried = tried[node.name]
-            if node.schema is None and not obstacle.advice:
-                obstacle.advice = "write a rule for it, as docs/plugins.md shows, and pass it with --plugin"
+            if node.schema is None and not obstacle.advice and not obstacle.tried:
+                obstacle.advice = "write a rule for it, as docs/tutorial.md shows, and pass it with --plugin"
             left[obstacle.node, obstacle.why] = obstacle
     rules: dict[str, list[str]] = defaultdict(list)
     for rewrite in engine.rewrites:
@@ -79,7 +91,10 @@ def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict
             if any(pattern.at(node) for pattern in rule.patterns for node in original.nodes):
                 unused[rule.name] = f"what it matches needs no mending here; apply it anyway with --force {rule.name}"
             else:
-                unused[rule.name] = f"no node matches {' or '.join(rule.matches)}"
+                ops, domains = {op for p in rule.patterns for op in p.ops}, {p.domain for p in rule.patterns}
+                near = next((n for n in original.nodes if n.op in ops and n.domain not in {"", *domains}), None)
+                hint = f'; the model has {near.kind}, so give the rule domain="{near.domain}"' if near else ""
+                unused[rule.name] = f"no node matches {' or '.join(rule.matches)}{hint}"
     return unused
 
 

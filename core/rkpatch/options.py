@@ -37,6 +37,7 @@ class Options:
     channel_order: str = "rgb"
     resize: str = "stretch"
     precision: str | None = None
+    measure_layers: bool = False  # find each layer's quantization error, for a page
     plugin: Sequence[PathLike] = ()
     only: Sequence[str] = ()
     skip: Sequence[str] = ()

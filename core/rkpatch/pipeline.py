@@ -55,9 +55,7 @@ def patch(
     `registry` and `target` stand in for those that the options name.
     """
     registry = registry or Registry(options.plugin)
-    target = target or registry.target(options.target, options.toolkit_version)
-    _check_names(options, registry)
-    job = _start(target, model, options, registry, progress)
+    job = prepare(model, options, progress, registry=registry, target=target)
     passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
     progress("Running the original")
     baseline = Baseline(job)
@@ -77,7 +75,9 @@ def patch(
                 blank.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, f"the pass {failure.name} failed"))
 
     report = job.report
-    report.obstacles += obstacles.account([*as_given, *found], job.graph, engine)
+    findings = {node: job.judge.findings(node) for node in job.graph.nodes}
+    report.obstacles += obstacles.account([*as_given, *found], findings, engine)
+    report.census = obstacles.census(findings)
     report.rewrites, report.dropped = engine.rewrites, [*report.dropped, *engine.dropped.values()]
     loose = {plugin.name for plugin in registry.plugins if plugin.rank == LOOSE}
     asked_for = [rule for rule in job.rules if rule.plugin in loose or rule.name in options.force]
@@ -87,7 +87,17 @@ def patch(
     return job
 
 
-def _start(target: Target, model: ModelSource | Graph, options: Options, registry: Registry, progress: Progress) -> Job:
+def prepare(
+    model: ModelSource | Graph,
+    options: Options,
+    progress: Progress,
+    *,
+    registry: Registry,
+    target: Target | None = None,
+) -> Job:
+    """The first step of `patch`: read the model, freeze, cut and pin it, and check its samples."""
+    target = target or registry.target(options.target, options.toolkit_version)
+    _check_names(options, registry)
     progress("Reading the model")
     graph, rules = model if isinstance(model, Graph) else reading.load(model), _selected(registry.rules, options)
     if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
@@ -104,6 +114,7 @@ def _start(target: Target, model: ModelSource | Graph, options: Options, registr
     name = "(in memory)" if isinstance(model, (Graph, onnx.ModelProto)) else str(model)
     report = Report("apply", name, target.name, target.toolkit_version)
     report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
+    report.warnings += [f"In the profile of {target.name}, {typo}." for typo in target.typos()]
     job = Job(graph, options, Judge(target, opset, checks), rules, report, progress)
     try:
         for item in registry.passes:

@@ -96,18 +96,31 @@ class Registry:
 
     @cached_property
     def targets(self) -> list[Target]:
-        offered = list(self.gather("rkpatch_targets", Target | Path))
+        return [target for _, target in self.targets_by_plugin]
+
+    @cached_property
+    def targets_by_plugin(self) -> list[tuple[Plugin, Target]]:
+        offered = list(self.gather("rkpatch_targets", Target | Path | str))
         found = [(plugin, item) for plugin, item in offered if isinstance(item, Target)]
-        for plugin, path in (pair for pair in offered if isinstance(pair[1], Path)):
+        for plugin, path in (pair for pair in offered if not isinstance(pair[1], Target)):
             try:
-                found.append((plugin, read_profile(path, lambda parent: _choose(parent, None, [t for _, t in found]))))
+                found.append(
+                    (plugin, read_profile(Path(path), lambda parent: _choose(parent, None, [t for _, t in found])))
+                )
             except UsageError as error:
                 _fail(plugin, f"has a faulty target: {error}")
-        return [target for _, target in _unique(found, lambda target: (target.name, target.toolkit_version))]
+        return _unique(found, lambda target: (target.name, target.toolkit_version))
 
     @cached_property
     def commands(self) -> list[tuple[Plugin, Command]]:
         return self.gather_named("rkpatch_commands", Command)
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """A command's job for Python."""
+        for _, command in self.commands:
+            if command.name == name and command.function:
+                return command.function
+        raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")
 
     def checks(self, target: Target, skipped: Sequence[str]) -> list[Check]:
         offered = self.gather("rkpatch_checks", Callable, target=target)
@@ -230,6 +243,8 @@ def _check_hooks(module: object) -> None:
 
 def describe(error: BaseException) -> str:
     """A stranger's exception, with the place in the stranger's code."""
+    if isinstance(error, UsageError):
+        return str(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     outside = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
     return summarize(error) + (f" ({outside[-1].filename}:{outside[-1].lineno})" if outside else "")

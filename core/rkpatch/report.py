@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from rkpatch import protos
 from rkpatch.findings import Severity
 from rkpatch.graph import Graph
+from rkpatch.sketches import Box
 
 FORMAT = 1
 
@@ -46,6 +47,30 @@ class Rewrite:
     error: float | None
     inexact: list[str]  # rules
     unverified: str | None  # why there was nothing to compare with
+    before: list[Box] = field(default_factory=list)  # drawn for the first of each kind
+    after: list[Box] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Hashable:
+        return self.op, *self.rules
+
+
+@dataclass
+class LayerError:
+    """How far a quantized layer's result is from float, as a share of its norm."""
+
+    name: str
+    op: str
+    error: float
+
+
+class Placed(NamedTuple):
+    """A node of the patched model."""
+
+    name: str
+    op: str
+    place: str  # "npu", "cpu" or "blocker"
+    weight_bytes: int
 
 
 @dataclass
@@ -95,9 +120,12 @@ class Report:
     unused_rules: dict[str, str] = field(default_factory=dict)  # the user's rules that never fired, and why
     warnings: list[str] = field(default_factory=list)
     verification: Verification = field(default_factory=Verification)
+    layer_errors: list[LayerError] = field(default_factory=list)
+    layer_errors_from: str = ""
 
     def __post_init__(self) -> None:
         self.graph: Graph | None = None
+        self.census: list[Placed] = []
 
     def sections(self) -> Iterator[tuple[str, list[str]]]:
         """Further facts to show, each group under a title. A command's own kind of report has some."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +13,7 @@ import numpy as np
 import onnx
 
 from rkpatch import protos, schemas
-from rkpatch.errors import summarize
+from rkpatch.errors import UsageError, summarize
 from rkpatch.graph import Graph, Node, Value, upstream
 from rkpatch.writing import is_large
 
@@ -97,11 +99,9 @@ def _segments(nodes: Sequence[Node], asked: Mapping[Value, None]) -> Iterator[li
 
 def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arrays:
     first = nodes[0]
+    if len(nodes) == 1 and (reference := first.library.references.get((first.domain, first.op))):
+        return _run_custom(first, reference, feeds)
     try:
-        if len(nodes) == 1 and (reference := first.library.references.get((first.domain, first.op))):
-            arrays = [value.values if value.is_constant else feeds.get(value) for value in first.inputs]
-            results = reference(*arrays, **first.attrs)
-            return dict(zip(first.outputs, map(np.asarray, results if isinstance(results, tuple) else [results])))
         model, named_feeds = _as_model(nodes, feeds, outputs)
     except Exception as error:
         raise CannotRun(first, summarize(error)) from error
@@ -117,6 +117,30 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
         return dict(zip(outputs, _reference(model, named_feeds)))
     except Exception:
         raise failure from None
+
+
+def _run_custom(node: Node, reference: Callable[..., Any], feeds: Arrays) -> Arrays:
+    arrays = [value.values if value.is_constant else feeds.get(value) for value in node.inputs]
+    try:
+        with contextlib.suppress(ValueError):  # some of NumPy's own functions have no signature
+            inspect.signature(reference).bind(*arrays, **node.attrs)
+    except TypeError as error:
+        takes = f"{len(arrays)} inputs, and by name {', '.join(node.attrs) or 'nothing'}"
+        raise UsageError(f"The reference for {node.kind} must take {takes}: {error}. Mend its parameters.") from error
+    try:
+        results = reference(*arrays, **node.attrs)
+        results = [np.asarray(x) for x in (results if isinstance(results, (tuple, list)) else [results])]
+    except Exception as error:
+        raise CannotRun(node, f"its reference raised {summarize(error)}") from error
+    if any(node.outputs[len(results) :]):
+        raise UsageError(f"The reference for {node.kind} gives {len(results)} results, not {len(node.outputs)}.")
+    # NumPy widens float32 beside a list of Python floats.
+    floats = (value.dtype for value in node.reads if value.known_dtype is not None and value.dtype.kind == "f")
+    usual = next(floats, np.dtype(np.float32))
+    return {
+        value: array.astype(usual if value.known_dtype is None else value.dtype) if array.dtype == np.float64 else array
+        for value, array in zip(node.outputs, results)
+    }
 
 
 def _trips_onnxruntime(node: Node) -> bool:
@@ -144,7 +168,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
     feeds = dict(feeds)
     for value in dict.fromkeys(value for node in nodes for value in node.reads if value.is_constant):
         if is_large(value):
-            feeds[value] = value.values  # as an input, a weight is not copied
+            feeds.setdefault(value, value.values)  # as an input, a weight is not copied
         elif value not in feeds:
             body.initializer.append(protos.from_constant(value))
     for value, array in feeds.items():

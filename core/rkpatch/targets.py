@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from rkpatch import schemas
 from rkpatch.conditions import Condition
 from rkpatch.errors import UsageError, suggest
@@ -70,6 +72,18 @@ class Target:
             for op in limit.ops if not limit.releases or self.toolkit_version in limit.releases else ():
                 by_op[op].append(limit)
         return by_op
+
+    def typos(self) -> Iterator[str]:
+        """Names that ONNX does not know, and that can therefore never match."""
+        for op in dict.fromkeys([*self.operators, *(op for limit in self.limits for op in limit.ops)]):
+            if not schemas.history(op) and op != "*" and "::" not in op:
+                yield f"{op} is no standard operator{suggest(op, (s.name for s in onnx.defs.get_all_schemas()))}"
+        for limit in self.limits:
+            versions = [schema for op in limit.ops for schema in schemas.history(op)]
+            for name in sorted(limit.when.arguments) if all(map(schemas.history, limit.ops)) else ():
+                if not any(schemas.local_name(schema, name) for schema in versions):
+                    known = [name for schema in versions for name in schemas.attributes(schema)]
+                    yield f"{limit.ops[0]} has no attribute or input {name}{suggest(name, known) * bool(known)}"
 
     def runs_on_cpu(self, op: str) -> bool:
         return self.cpu_operators is None or op in self.cpu_operators

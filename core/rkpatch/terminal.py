@@ -17,7 +17,7 @@ from rich.text import Text
 from rkpatch.job import Progress
 from rkpatch.report import Obstacle, Report, Rewrite
 
-__all__ = ["progress", "say", "section", "table"]
+__all__ = ["grouped", "progress", "say", "section", "some", "table"]
 
 T = TypeVar("T")
 QUIET_SECONDS = 5  # between lines of progress in a log
@@ -75,8 +75,8 @@ def show(report: Report) -> None:
         size = [f"{report.nodes_before} nodes -> {report.nodes_after}"] * (report.nodes_before != report.nodes_after)
         section("Changes", [*opset, *report.notes, *_describe_rewrites(report.rewrites), *size])
     _show_obstacles("Left", left)
-    dropped = _grouped(report.dropped, lambda item: item.name)
-    section("Dropped", (f"{g[0].name} at {_some([item.node for item in g])}: {g[0].why}" for g in dropped), "yellow")
+    dropped = grouped(report.dropped, lambda item: item.name)
+    section("Dropped", (f"{g[0].name} at {some([item.node for item in g])}: {g[0].why}" for g in dropped), "yellow")
     section("Rules that never fired", (f"{name}: {why}" for name, why in report.unused_rules.items()), "yellow")
     section("Warnings", report.warnings, "yellow")
     if report.verification.detail and (report.command != "check" or report.verification.status == "failed"):
@@ -88,7 +88,7 @@ def show(report: Report) -> None:
     )
     say(report.verdict + written, "bold green" if report.ok else "bold red")
     if report.companions:
-        say(f"With it go {', '.join(report.companions)}")
+        say(f"{'Also wrote' if report.output else 'Wrote'} {', '.join(report.companions)}")
     if report.next_step:
         say(report.next_step)
 
@@ -104,10 +104,10 @@ def section(title: str, lines: Iterable[str], style: str = "") -> None:
 def _show_obstacles(title: str, obstacles: Sequence[Obstacle]) -> None:
     if obstacles:
         say(title, "bold")
-    for group in _grouped(obstacles, lambda item: (item.why, item.advice, *item.mended_by)):
+    for group in grouped(obstacles, lambda item: (item.why, item.advice, *item.mended_by)):
         first = group[0]
         say(f"  {first.severity}: {first.why}", STYLES[first.severity])
-        lines = [f"at {_some([item.node for item in group])}"]
+        lines = [f"at {some([item.node for item in group])}"]
         lines += [f"mended by {', '.join(first.mended_by)}"] * bool(first.mended_by)
         lines += [f"tried {rule}: {why}" for rule, why in first.tried.items() if first.blocks]
         for line in filter(None, [*lines, first.advice]):
@@ -115,7 +115,7 @@ def _show_obstacles(title: str, obstacles: Sequence[Obstacle]) -> None:
 
 
 def _describe_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[str]:
-    for group in _grouped(rewrites, lambda item: (item.why, bool(item.unverified), *item.rules)):
+    for group in grouped(rewrites, lambda item: (item.why, bool(item.unverified), *item.rules)):
         first, error = group[0], max(item.error or 0 for item in group)
         outcome = f"UNVERIFIED: {first.unverified}" if first.unverified else f"error {error:.1g}"
         outcome += f", INEXACT by {', '.join(first.inexact)}" * bool(first.inexact)
@@ -130,12 +130,14 @@ def _describe_verification(report: Report) -> Iterator[str]:
             yield f"{output.name} moved by at most {output.error:.1g} of its channel's largest value"
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items that share a key, in the order of each first one."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
 
 
-def _some(names: Sequence[str], most: int = 4) -> str:
+def some(names: Sequence[str], most: int = 4) -> str:
+    """The first few, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

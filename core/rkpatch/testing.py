@@ -80,6 +80,11 @@ def check_rule(
         errors = [rewrite.error for rewrite in engine.rewrites]
         assert None not in errors, f"nothing could be compared: {engine.rewrites}"
         return result
+    custom = [
+        node.op_type for node in model.graph.node if node.domain and node.domain in (p.domain for p in rule.patterns)
+    ]
+    is_known = expected or not custom or model.functions or any(p.domain == "com.microsoft" for p in rule.patterns)
+    assert is_known, f"nothing computes {custom[0]}: give the rule a reference, or pass expected="
     wanted = _evaluate(model, sample) if expected is None else expected(**sample)
     tolerance = max(rule.tolerance, 1e-4, *(other.tolerance for other in engine.rules if _was_used(other, engine)))
     pairs = zip(

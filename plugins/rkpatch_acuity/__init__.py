@@ -4,7 +4,9 @@ from pathlib import Path
 
 import rkpatch
 from rkpatch_acuity.backend import Acuity
+from rkpatch_acuity.diagnoses import DIAGNOSES
 from rkpatch_acuity.naming import part_similar_names
+from rkpatch_build import Diagnosis
 
 
 @rkpatch.hookimpl
@@ -15,6 +17,11 @@ def rkpatch_targets() -> list[rkpatch.Target]:
 @rkpatch.hookimpl
 def rkpatch_backends() -> list[Acuity]:
     return [Acuity()]
+
+
+@rkpatch.hookimpl
+def rkpatch_diagnoses() -> list[Diagnosis]:
+    return DIAGNOSES
 
 
 @rkpatch.hookimpl(trylast=True)  # once no other pass makes names

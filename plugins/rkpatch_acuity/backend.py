@@ -22,10 +22,10 @@ from rkpatch_build import (
     Problem,
     Release,
     Task,
-    failure,
     last_error,
     names_of,
     node_behind,
+    problems_in,
     run_driver,
     run_each,
 )
@@ -85,7 +85,7 @@ class Acuity(Backend):
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
         """Packing a .nb takes ten times as long as all else, so these are only run, quantized and exported."""
         plain = [_with_plain_names(task) for task in tasks]
-        rehearsal = {"quantize": QUANTIZERS["uint8"], "packs": False}
+        rehearsal = {"quantize": QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"]), "packs": False}
         exits = run_each(DRIVER, plain, [_request(task) | rehearsal for task in plain])
         return [_read(ended, task) for ended, task in zip(exits, plain)]
 
@@ -135,7 +135,7 @@ def _describe(feed: Feed, name: str) -> dict[str, Any]:
 def _read(ended: Exit, task: Task) -> Compiled:
     compiled = Compiled(peak_bytes=ended.peak_bytes)
     if ended.status:
-        compiled.problems = [failure(ended, task)]
+        compiled.problems = problems_in(ended, task, has_failed=True)
     else:
         compiled.results = task.results
         compiled.unquantized = task.results[0][0] if task.precision == "fp16" else task.folder / "float.npz"
@@ -153,7 +153,7 @@ def _collect(compiled: Compiled, ended: Exit, task: Task, plain: Graph) -> None:
     """The file, its layers, and the scales of its inputs and outputs."""
     file = task.folder / "nbg" / "network_binary.nb"
     if not (file.exists() and file.stat().st_size):
-        compiled.problems = [failure(ended, replace(task, graph=plain))]
+        compiled.problems = problems_in(ended, replace(task, graph=plain), has_failed=True)
         return
     compiled.file = file
     names = names_of(plain)

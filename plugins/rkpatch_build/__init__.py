@@ -2,30 +2,56 @@
 
 import rkpatch
 from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant
+from rkpatch_build.bench import Bench
 from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
+from rkpatch_build.diagnoses import (
+    ABORT,
+    APPLY,
+    BUILD,
+    OUT_OF_MEMORY,
+    WRITE_A_RULE,
+    Diagnosis,
+    Facts,
+    Log,
+    Sighting,
+    all_diagnoses,
+    by_name,
+)
 from rkpatch_build.logs import clean_log, last_error, names_of, node_behind
-from rkpatch_build.process import Exit, failure, run_driver, run_each
+from rkpatch_build.process import Exit, problems_in, run_driver, run_each
+from rkpatch_build.report import BuildReport
 from rkpatch_build.splitting import split_mixed_outputs
 from rkpatch_build.toolchains import Toolchain, find_toolchains
 
 __all__ = [
+    "APPLY",
+    "BUILD",
+    "WRITE_A_RULE",
     "Backend",
+    "Bench",
+    "BuildReport",
     "Compiled",
+    "Diagnosis",
     "Exit",
+    "Facts",
     "Layer",
+    "Log",
     "Problem",
     "Release",
+    "Sighting",
     "Task",
     "Toolchain",
     "Variant",
+    "all_diagnoses",
     "build",
+    "by_name",
     "clean_log",
-    "failure",
     "find_toolchains",
     "last_error",
     "names_of",
     "node_behind",
+    "problems_in",
     "run_driver",
     "run_each",
 ]
@@ -34,6 +60,11 @@ __all__ = [
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
     return [split_mixed_outputs]
+
+
+@rkpatch.hookimpl(trylast=True)
+def rkpatch_diagnoses() -> list[Diagnosis]:
+    return [OUT_OF_MEMORY, ABORT]
 
 
 @rkpatch.hookimpl

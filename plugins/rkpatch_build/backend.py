@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rkpatch import Feed, Graph, Progress, Registry, Target, UsageError, suggest
+from rkpatch import Feed, Graph, LayerError, Progress, Registry, Target, UsageError, suggest
+from rkpatch_build.diagnoses import Diagnosis
 
 if TYPE_CHECKING:
     from rkpatch_build.toolchains import Toolchain
@@ -51,6 +52,8 @@ class Task:
     settings: Mapping[str, Any] = field(default_factory=dict)
     raised: Sequence[str] = ()  # nodes to hold in higher precision
     takes_batches: bool = False  # whether the model holds for any batch
+    diagnoses: Sequence[Diagnosis] = ()
+    measures_layers: bool = False  # whether to fill in `layer_errors`, if the toolkit can
 
     @property
     def results(self) -> list[list[Path]]:
@@ -94,6 +97,7 @@ class Compiled:
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the manifest says of each input and output
     results: list[list[Path]] = field(default_factory=list)  # the task's, once they are written
     unquantized: Path | None = None  # the first trial's result before quantization, if the toolkit can give it
+    layer_errors: list[LayerError] = field(default_factory=list)
     peak_bytes: int = 0
 
 

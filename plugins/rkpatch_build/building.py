@@ -16,6 +16,7 @@ from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Regist
 from rkpatch_build import compiling, memory, shapes, staging
 from rkpatch_build.backend import Backend, Task, backend_for
 from rkpatch_build.delivery import Delivery
+from rkpatch_build.diagnoses import all_diagnoses
 from rkpatch_build.report import BuildReport, Built, manifest
 from rkpatch_build.splitting import FLOAT_PRECISIONS, split_mixed_outputs
 from rkpatch_build.toolchains import choose_toolchain, elsewhere
@@ -106,10 +107,14 @@ def build(
                 algorithm=algorithm,
                 settings=vendor_config or {},
                 takes_batches=all(job.holds_for_any_batch for job in group),
+                diagnoses=all_diagnoses(registry),
+                measures_layers=options.measure_layers and bool(samples),
             )
             built = Built(str(file), [{v.name: list(v.shape) for v in job.graph.inputs} for job in group])
             report.builds.append(built)
             compiled = compiling.compile_and_measure(backend, task, group, built, min_cosine)
+            if compiled.layer_errors:
+                report.layer_errors, report.layer_errors_from = compiled.layer_errors, "the vendor's simulator"
             finished.append((built, compiled.file, manifest(backend, group, compiled, report)))
             if built.problems and not partial:
                 break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import json
 import shlex
 from collections import Counter, defaultdict
@@ -14,7 +15,8 @@ import typer
 import rkpatch
 from rkpatch import JsonFlag, ModelArgument, PluginFlag, Registry, Report, UsageError, terminal
 from rkpatch_build import building, probing, toolchains
-from rkpatch_build.backend import all_backends, backend_for, find_backend
+from rkpatch_build.backend import all_backends, find_backend
+from rkpatch_build.bench import Bench
 
 
 def _flag(name: str, metavar: str | None, text: str) -> Any:
@@ -119,14 +121,14 @@ def probe(
 ) -> None:
     """Compile small graphs of every operator, and write what the compiler makes of them as a target profile."""
     registry = Registry(plugin or ())
-    chip = registry.target(target)
-    backend = backend_for(chip, registry)
-    toolchain = toolchains.choose_toolchain(backend, toolkit_version)
-    same_release = (t for t in registry.targets if (t.name, t.toolkit_version) == (target.lower(), toolchain.version))
+    bench = Bench.of(registry.target(target), registry, toolkit_version)
+    release = (target.lower(), bench.toolchain.version)
+    same_release = (t for t in registry.targets if (t.name, t.toolkit_version) == release)
+    bench = dataclasses.replace(bench, target=next(same_release, bench.target))
     rkpatch.check_destination(output, ())
     with terminal.progress() as progress:
         chosen = [op for op in ops.split(",") if op]
-        verdicts = probing.probe(backend, toolchain, next(same_release, chip), target, chosen, output, progress)
+        verdicts = probing.probe(bench, target, chosen, output, progress)
     if chosen:
         terminal.table(("operator", "form", "status"), [(op, words, s) for (op, _), (s, words) in verdicts.items()])
     counts = Counter(status for status, _ in verdicts.values())

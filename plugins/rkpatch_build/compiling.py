@@ -15,6 +15,7 @@ from rkpatch import CannotRun, Graph, Job
 from rkpatch_build import scales, staging
 from rkpatch_build.accuracy import OutputAccuracy, Tally
 from rkpatch_build.backend import Backend, Compiled, Problem, Task
+from rkpatch_build.diagnoses import REDUCE
 from rkpatch_build.report import Built
 
 SPARE_BYTES = 3_000_000
@@ -111,7 +112,7 @@ def _miscomputed(job: Job, result: Path, allowed: float) -> list[Problem]:
     with contextlib.suppress(CannotRun):
         if wrong := [output for output in _measure_shape(job, [result]) if output.error > allowed]:
             cause = f"even before quantization, the toolkit is {wrong[0].error:.1%} off on the output {wrong[0].name}"
-            return [Problem(cause, "cut the model with --outputs to find the node at fault", status="wrong")]
+            return [Problem(cause, REDUCE, status="wrong")]
     return []
 
 

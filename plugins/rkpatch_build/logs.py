@@ -30,7 +30,18 @@ def names_of(graph: Graph) -> dict[str, Node]:
     return {value.name: node for node in graph.nodes for value in node.writes} | {n.name: n for n in graph.nodes}
 
 
+def find_node(name: str, names: Mapping[str, Node]) -> Node | None:
+    """Compilers add to a node's or a tensor's name after a mark, and some put the operator's name before it."""
+    op, _, rest = name.partition("_")
+    found = [
+        (length, node)
+        for text in (name, rest)
+        for length in (len(text), *(mark.start() for mark in re.finditer(r"[\W_]", text)))
+        if (node := names.get(text[:length])) and (text is name or node.op == op)
+    ]
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
 def node_behind(name: str, names: Mapping[str, Node]) -> str:
-    """The user's node behind one of a compiler's names, which start with a node's name or a tensor's."""
-    starts = (name[:length] for length in range(len(name), 0, -1))
-    return next((names[start].origin for start in starts if start in names), name)
+    """The name of the user's node behind one of a compiler's names."""
+    return node.origin if (node := find_node(name, names)) else name

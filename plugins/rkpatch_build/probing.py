@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import tempfile
 import textwrap
 import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-
 import rkpatch
 from rkpatch import Dataset, Options, Progress, Target, UsageError, suggest
-from rkpatch_build.backend import Backend, Compiled, Task, Variant
+from rkpatch_build.backend import Compiled
+from rkpatch_build.bench import Bench, Case
 from rkpatch_build.probes import catalogue
 from rkpatch_build.probes.model import Example, Probe
 from rkpatch_build.toolchains import Toolchain
 
 SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = ("crash", "refused", "no_kernel", "wrong", "cpu", "npu")
-INT8_ERROR = 0.3
 # A compiler adds these at a model's ends whatever is between, so they count only against themselves.
 PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
 
@@ -30,77 +27,42 @@ Key = tuple[str, str | None]  # an operator, and the condition of one of its for
 Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words
 
 
-def probe(
-    backend: Backend,
-    toolchain: Toolchain,
-    target: Target,
-    given_as: str,
-    ops: Collection[str],
-    path: Path,
-    progress: Progress,
-) -> Verdicts:
-    """Write the profile of `target` under this toolchain. With `ops`, measure only those and keep the rest."""
+def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progress: Progress) -> Verdicts:
+    """Write the profile of a chip under its toolchain. With `ops`, measure only those and keep the rest."""
     probes = catalogue()
     for op in set(ops) - (known := {item.op for item in probes}):
         raise UsageError(f"There is no probe for {op}{suggest(op, sorted(known))}.")
     probes = [item for item in probes if not ops or item.op in ops]
 
     def measure(chosen: list[Probe]) -> Verdicts:
-        statuses = iter(_statuses(backend, toolchain, target, chosen, progress))
+        statuses = iter(_statuses(bench, chosen, progress))
         worst = [min([next(statuses) for _ in item.examples], key=WORST_FIRST.index) for item in chosen]
         return {(item.op, item.when): (status, item.form) for item, status in zip(chosen, worst)}
 
     found = measure([item for item in probes if item.when is None])
     runs = {op for (op, _), (status, _) in found.items() if status in ("npu", "cpu")}
     found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_hopeful)])
-    kept = {key: verdict for key, verdict in _measured(target).items() if ops and key[0] not in ops}
+    kept = {key: verdict for key, verdict in _measured(bench.target).items() if ops and key[0] not in ops}
     with rkpatch.atomic_write(path) as file:
-        file.write(_profile(target, toolchain, kept | found, _parent(path, given_as)).encode())
+        file.write(_profile(bench.target, bench.toolchain, kept | found, _parent(path, given_as)).encode())
     return found
 
 
-def _statuses(
-    backend: Backend, toolchain: Toolchain, target: Target, probes: Sequence[Probe], progress: Progress
-) -> list[str]:
-    precision = "fp16" if "fp16" in target.precisions else "int8"
-    bare = dataclasses.replace(target, cpu_operators=None)  # the profile says itself which CPU layers a board lacks
+def _statuses(bench: Bench, probes: Sequence[Probe], progress: Progress) -> list[str]:
+    bare = dataclasses.replace(bench.target, cpu_operators=None)  # a profile says itself which CPU layers a board lacks
     examples = [(item.op, example) for item in probes for example in item.examples]
-    with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
-        tasks, expected = [], []
-        for index, (_, example) in enumerate(examples):
-            folder = Path(scratch) / str(index)
-            graph, variant, outputs = _stage(example, folder)
-            model, log = folder / "model.onnx", folder / "log"
-            tasks.append(Task(model, graph, [variant], bare, precision, toolchain, folder, log, SECONDS, progress))
-            expected.append(outputs)
-        results = backend.compile_each(tasks) if tasks else []
-        tolerance = backend.float_error if precision == "fp16" else INT8_ERROR
-        return [_status(op, got, wanted, tolerance) for (op, _), got, wanted in zip(examples, results, expected)]
+    results = dataclasses.replace(bench, target=bare).compile([_case(e) for _, e in examples], SECONDS, progress)
+    return [_status(op, compiled) for (op, _), compiled in zip(examples, results)]
 
 
-def _stage(example: Example, folder: Path) -> tuple[rkpatch.Graph, Variant, list[np.ndarray]]:
-    folder.mkdir()
+def _case(example: Example) -> Case:
     graph = example.graph()
-    rkpatch.save(graph, folder / "model.onnx")
-    dataset = Dataset(graph.inputs, Options(target=""))
-    sample = dataset.raw_noise(low=example.low)
-    files = [folder / f"input{position}.npy" for position in range(len(sample))]
-    for path, array in zip(files, sample.values()):
-        np.save(path, array)
-    return graph, Variant(dataset.feeds, [files], [files]), rkpatch.run(graph, sample)
+    return graph, Dataset(graph.inputs, Options(target="")).raw_noise(low=example.low)
 
 
-def _status(op: str, compiled: Compiled, expected: Sequence[np.ndarray], tolerance: float) -> str:
+def _status(op: str, compiled: Compiled) -> str:
     if compiled.problems:
         return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
-    with np.load(compiled.results[0][0]) as simulated:
-        results = list(simulated.values())
-    if len(results) != len(expected):
-        return "wrong"
-    for got, wanted in zip(results, expected):
-        got, wanted = got.ravel().astype(float), np.ravel(wanted).astype(float)
-        if got.size != wanted.size or not np.linalg.norm(got - wanted) <= tolerance * np.linalg.norm(wanted) + 1e-3:
-            return "wrong"
     on_cpu = {layer.op for layer in compiled.layers if layer.device != "npu"}
     return "cpu" if on_cpu - (PLUMBING - {op}) else "npu"
 

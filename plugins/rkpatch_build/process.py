@@ -18,6 +18,7 @@ from typing import Any
 
 from rkpatch import Progress, UsageError
 from rkpatch_build.backend import Problem, Task
+from rkpatch_build.diagnoses import OUT_OF_MEMORY, REDUCE, Log
 from rkpatch_build.logs import clean_log, last_error, last_line
 
 POLL_SECONDS = 0.05
@@ -39,16 +40,15 @@ class Exit:
         if self.timed_out_after:
             advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
             return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice, status="crash")
-        if self.status == -signal.SIGKILL or re.search(r"MemoryError|std::bad_alloc|Cannot allocate memory", self.log):
-            advice = "use fewer samples or a smaller input, or a machine with more memory"
+        if self.status == -signal.SIGKILL or (self.status and Log(self.log).diagnose([OUT_OF_MEMORY])):
             return Problem(
-                f"the compiler ran out of memory, or was killed, at {self.peak_bytes / 1e9:.1f} GB",
-                advice,
-                status="crash",
+                f"{OUT_OF_MEMORY.cause}, at {self.peak_bytes / 1e9:.1f} GB", OUT_OF_MEMORY.advice, status="crash"
             )
+        if self.status == -signal.SIGALRM:
+            return Problem("the compiler hangs", REDUCE, status="crash")
         if self.status < 0:
             what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
-            advice = "this is a fault in the compiler; cut the model with --outputs to find the node that sets it off"
+            advice = f"this is a fault in the compiler; {REDUCE}"
             return Problem(
                 f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice, status="crash"
             )
@@ -80,10 +80,23 @@ def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, A
     return [Exit(int((task.folder / "status").read_text()), clean_log(task.log.read_bytes())) for task in tasks]
 
 
-def failure(ended: Exit, task: Task) -> Problem:
-    """Why a driver ended with no file."""
-    advice = "cut the model with --outputs to find the node at fault"
-    return ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", advice)
+def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
+    """Why a driver wrote no file, or why the log makes its file useless."""
+    known = [item for item in task.diagnoses if item.spoils or (has_failed and item.status not in ("cpu", "wrong"))]
+    sightings = [seen for seen in Log(ended.log).diagnose(known) if seen.diagnosis is not OUT_OF_MEMORY]
+    sightings = [seen for seen in sightings if not (seen.diagnosis.is_vague and ended.problem)]
+    problems = [
+        Problem(
+            seen.cause,
+            seen.diagnosis.advice,
+            " or ".join(seen.nodes(task.graph, task.target)[:3]),
+            seen.diagnosis.status,
+        )
+        for seen in sightings
+    ]
+    if has_failed and all(seen.diagnosis.spoils for seen in sightings):
+        problems.append(ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE))
+    return list(dict.fromkeys(problems))
 
 
 def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_output: Progress) -> Exit:

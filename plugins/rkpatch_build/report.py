@@ -68,6 +68,8 @@ class Built:
 
 @dataclass
 class BuildReport(Report):
+    """The facts of a build."""
+
     precision: str = ""
     log: str | None = None
     builds: list[Built] = field(default_factory=list)

@@ -23,7 +23,9 @@ def rules(
     if rule := next((rule for rule in registry.rules if rule.name == name), None):
         portrait = portraits.portrait(rule, registry)
         return print(json.dumps(portrait, indent=2)) if as_json else portraits.show(portrait)
-    chosen = [rule for rule in registry.rules if name is None or any(name in p.ops for p in rule.patterns)]
+    chosen = [
+        rule for rule in registry.rules if name is None or any(name.rpartition("::")[2] in p.ops for p in rule.patterns)
+    ]
     if name is not None and not chosen:
         known = [word for rule in registry.rules for word in (rule.name, *(op for p in rule.patterns for op in p.ops))]
         raise UsageError(f"No rule has the name {name} or replaces it{suggest(name, known)}. See `rkpatch rules`.")
@@ -67,6 +69,7 @@ def plugins(context: typer.Context, plugin: PluginFlag = None, as_json: JsonFlag
             "origin": item.origin,
             "rules": [rule.name for rule in registry.rules if rule.plugin == item.name],
             "passes": [found.name for found in registry.passes if found.plugin == item.name],
+            "targets": sorted({target.name for owner, target in registry.targets_by_plugin if owner is item}),
             "problem": "; ".join(item.problems),
         }
         for item in registry.plugins
@@ -97,7 +100,7 @@ def install(
         progress(f"Installing {spec}")
         installed = packages.install(spec, editable)
     for row in installed:
-        listed = f", with the rules {', '.join(row['rules'])}" * bool(row["rules"])
+        listed = "".join(f"; {key}: {', '.join(row[key])}" for key in ("rules", "passes", "targets") if row[key])
         terminal.say(f"Installed the plugin {row['name']} ({row['origin']} {row['version']}){listed}.", "green")
     if advice := packages.lasting_form():
         terminal.say(f"An upgrade of rkpatch may remove it. To keep it, run:\n  {advice}")

@@ -6,8 +6,9 @@ import functools
 from pathlib import Path
 
 import rkpatch
-from rkpatch_build import Backend, find_toolchains
+from rkpatch_build import Backend, Diagnosis, find_toolchains
 from rkpatch_rknn.backend import Rknn2
+from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
 from rkpatch_rknn.ends import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
 from rkpatch_rknn.kit import Rknn1
 from rkpatch_rknn.sizes import folded_time, long_kernel, repack_tall_inputs, tall_input
@@ -24,6 +25,11 @@ def rkpatch_targets() -> list[rkpatch.Target]:
 @rkpatch.hookimpl
 def rkpatch_backends() -> list[Backend]:
     return [Rknn2(), Rknn1()]
+
+
+@rkpatch.hookimpl
+def rkpatch_diagnoses() -> list[Diagnosis]:
+    return [*CONVERSION, *ON_THE_BOARD]
 
 
 @rkpatch.hookimpl

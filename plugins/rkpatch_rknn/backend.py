@@ -11,6 +11,7 @@ from typing import Any
 
 from rkpatch import UsageError, suggest
 from rkpatch_build import (
+    WRITE_A_RULE,
     Backend,
     Compiled,
     Exit,
@@ -20,10 +21,12 @@ from rkpatch_build import (
     last_error,
     names_of,
     node_behind,
+    problems_in,
     run_driver,
     run_each,
 )
 from rkpatch_rknn import config, logs
+from rkpatch_rknn.diagnoses import FAULTY_RULE
 
 DRIVER = Path(__file__).with_name("driver.py")
 PYTHON = ">=3.10,<3.13"
@@ -55,7 +58,7 @@ class Rknn2(Backend):
                 request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
             request["output"].unlink(missing_ok=True)
             ended = _run(task, request)
-            faulty = [rule for rule in logs.FAULTY_RULE.findall(ended.log) if rule not in rules]
+            faulty = [rule for rule in re.findall(FAULTY_RULE, ended.log, re.VERBOSE) if rule not in rules]
             if ended.status != 1 or not faulty:
                 break
             disabled.write_text(" ".join([*rules, faulty[0]]))
@@ -71,14 +74,22 @@ class Rknn2(Backend):
 def _read(ended: Exit, task: Task) -> Compiled:
     file = task.folder / "model.rknn"
     compiled = Compiled(file if file.exists() else None, peak_bytes=ended.peak_bytes)
-    compiled.problems = list(logs.faults(ended.log, task.graph, task.target))
-    if ended.status:
-        compiled.problems.append(_failure(ended, task, simulating=file.exists()))
-    else:
+    # Its return codes say little: a file that no board can run is written with a 0.
+    compiled.problems = problems_in(ended, task, has_failed=bool(ended.status) and not file.exists())
+    if not ended.status:
         compiled.results = task.results
+    elif file.exists():
+        cause = f"the simulator failed, so the file cannot be checked: {last_error(ended.log)}"
+        compiled.problems.append(ended.problem or Problem(cause, status="wrong"))
     names = names_of(task.graph)
-    compiled.layers, types = logs.read_layers(ended.log)
-    compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in compiled.layers]
+    layers, types = logs.read_layers(ended.log)
+    compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
+    for layer in compiled.layers:
+        if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
+            cause = f"{layer.op} falls to the CPU, where {task.target.name}'s runtime has no kernel for it"
+            compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
+    if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
+        compiled.layer_errors = logs.read_errors(analysis.read_text(errors="replace"), task.graph)
     compiled.tensors = config.tensors(task, types)
     return compiled
 
@@ -106,6 +117,7 @@ def _request(task: Task) -> dict[str, Any]:
         "output": task.folder / "model.rknn",
         "config": settings | dict(task.settings),
         "dataset": dataset and dataset.name,
+        "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",
         "raised": [node.name for node in raised] + [value.name for node in raised for value in node.writes],
         "trials": [
             {"inputs": sample, "result": path}
@@ -139,16 +151,3 @@ def _check_setup(ended: Exit, task: Task) -> None:
             f"The toolkit at {task.toolchain.python} does not start: {error}. "
             "Mend it, or run `rkpatch toolchain install rknn2`."
         )
-
-
-def _failure(ended: Exit, task: Task, simulating: bool) -> Problem:
-    if "_M_range_check" in ended.log and (
-        wide := [n for n in task.graph.nodes if "Pool" in n.op and n.output.rank > 4]
-    ):
-        return Problem(
-            "the compiler aborts on a pool over three dimensions", logs.WRITE_A_RULE, wide[0].origin, "crash"
-        )
-    who = "the simulator failed, so the file cannot be checked" if simulating else "the compiler refused the model"
-    status = "wrong" if simulating else "crash" if logs.FAULTY_RULE.search(ended.log) else "refused"
-    advice = "cut the model with --outputs to find the node at fault"
-    return ended.problem or Problem(f"{who}: {last_error(ended.log)}", advice, status=status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import sys
@@ -83,6 +84,9 @@ def convert(task: dict[str, Any]) -> None:
         print(f"I Simulating : {number}/{len(task['trials'])}")
         inputs = [np.load(path) for path in trial["inputs"]]
         np.savez(trial["result"], *rknn.inference(inputs, data_format=["nchw"] * len(inputs)))
+    if task["analysis"]:
+        with contextlib.suppress(Exception):  # the page then has an estimate
+            rknn.accuracy_analysis(task["trials"][0]["inputs"], output_dir=task["analysis"])
 
 
 if __name__ == "__main__":

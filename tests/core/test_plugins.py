@@ -157,3 +157,55 @@ def test_a_plugins_profile_extends_a_bundled_target(installed, tmp_path):
     installed("board", hook("targets()", "return [__import__('pathlib').Path(__file__).with_name('myboard.toml')]"))
     target = rkpatch.Registry().target("MyBoard")
     assert (target.toolchain, target.operators["Tanh"], target.operators["Relu"]) == ("rknn2", "wrong", "npu")
+
+
+HALVES = "(float[1,4] x) => (float[1,2] y) { a, b = acme.Halves<gains=[1.0, 2.0]>(x) y = Add(a, b) }"
+
+
+def halves_rule(reference, domain="acme", attribute="gains"):
+    body = f"return [half * node.arg('{attribute}') for half in op.Split(node.inputs[0], [2, 2], axis=1)]"
+    return f"@rkpatch.rule('Halves', domain='{domain}', reference={reference})\ndef halves(op, node):\n    {body}"
+
+
+GOOD = "lambda x, gains: [half * gains for half in np.split(x, 2, 1)]"
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "words"),
+    [
+        (halves_rule(GOOD), 0, "passed"),
+        (halves_rule(GOOD.replace("gains", "gain")), 2, "by name gains"),
+        (halves_rule("lambda x, gains: x"), 2, "gives 1 results, not 2"),
+        (halves_rule(GOOD, attribute="gain"), 1, "the node's attributes are gains"),
+        (halves_rule(GOOD, domain="acne"), 1, 'give the rule domain="acme"'),
+    ],
+)
+def test_a_newcomers_mistakes_are_named(source, status, words, cli, save, plugin):
+    outcome = cli("apply", save(HALVES), "-t", "rk3588", "-o", "out.onnx", "--plugin", plugin(source))
+    assert (outcome.status, words in outcome.out + outcome.err) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("function", "status", "words"),
+    [
+        ('<mode: string = "up"> (x) => (y) { y = Relu(x) }', 0, "fits"),
+        ('<mode: string = "down"> (x) => (y) { y = Relu(x) }', 1, "does not read mode"),
+        ("<mode> (x) => (y) { y = Mul(x x) }", 2, "line: 1"),
+        ("<mode> (x) => (y) { y = Relu(zz) }", 2, "zz"),
+        ("<mode> (x) => (y) { y = Elu<alpha: float = @slope>(x) }", 2, "slope"),
+    ],
+)
+def test_mistakes_in_a_function_are_named(function, status, words, cli, save, tmp_path):
+    (tmp_path / "f.onnxtxt").write_text(f'<domain: "acme", opset_import: ["": 19]> Gate {function}')
+    model = save('(float[1,4] x) => (float[1,4] y) { y = acme.Gate<mode="up">(x) }')
+    outcome = cli("apply", model, "-t", "rk3588", "-o", "out.onnx", "--plugin", "f.onnxtxt")
+    assert (outcome.status, words in outcome.out + outcome.err, "site-packages" in outcome.err) == (status, True, False)
+
+
+def test_typos_in_a_profile_are_named(cli, tmp_path):
+    (tmp_path / "t.toml").write_text(
+        'extends = "onnx"\n[operators]\nwrong = ["Negg"]\n[[limits]]\nops = ["Concat"]\nwhen = "axsi == 2"\nstatus = "cpu"'
+    )
+    warnings = " ".join(cli("check", TINY, "-t", "t.toml", "--json").json["warnings"])
+    assert ("did you mean Neg?" in warnings, "did you mean axis?" in warnings) == (True, True)
+    assert not [typo for target in rkpatch.Registry().targets for typo in target.typos()]

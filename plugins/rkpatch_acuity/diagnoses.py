@@ -1,0 +1,106 @@
+"""What Acuity says when it fails: as acuitylite, in the VIM3's SDK, and inside rknn-toolkit 1.x."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from rkpatch import Graph, Node
+from rkpatch_build import WRITE_A_RULE, Diagnosis, Facts, by_name
+
+ROCKCHIP = r"RKNNlib | RKNN_mark | RKNN_OP | rknn[./]api | Catch exception when | rknn_toolkit"
+diagnosis = partial(Diagnosis, targets={ROCKCHIP: "rk3399pro", "": "vim3"})
+
+
+def _reshape(facts: Facts) -> str:
+    given, wanted = int(facts["given"]), int(facts["wanted"])
+    if not wanted:
+        return "a Reshape's target has a 0, which the toolkit does not read as 'the same size'"
+    if given % wanted:
+        return f"a Reshape is written for {wanted} elements and gets {given}, so its input has another shape"
+    return f"a Reshape is written for one sample, and calibration feeds a batch of {given // wanted}"
+
+
+def _reshaping(facts: Facts, graph: Graph) -> list[Node]:
+    reshapes = (node for node in graph.nodes if node.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
+    fitting = [node for node in reshapes if node.output.is_static and node.output.size == int(facts["wanted"])]
+    return by_name(facts, graph) or fitting[:1]
+
+
+def _recurrent(_: Facts, graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.op in ("LSTM", "GRU", "RNN")]
+
+
+RESHAPE = r"Cannot reshape a tensor with (?P<given>\d{1,18}) elements to shape \[ [\d,?-]* \] \( (?P<wanted>\d{1,18}) elements \)"
+
+DIAGNOSES = [
+    diagnosis(
+        "batch",
+        [
+            RESHAPE + r" for ['\"] (?:\{\{node)? (?P<name>[^'\"}]{1,400})",
+            RESHAPE,
+            r"Input to reshape is a tensor with (?P<given>\d{1,18}) values, but the requested shape has (?P<wanted>\d{1,18})",
+        ],
+        [
+            "ValueError: Cannot reshape a tensor with 204800 elements to shape [1,2048] (2048 elements) for 'Reshape_495_1'",
+            "InvalidArgumentError: Input to reshape is a tensor with 204800 values, but the requested shape has 2048",
+        ],
+        _reshape,
+        advice="`apply` writes shapes that hold for any batch, and `build` needs none",
+        locate=_reshaping,
+    ),
+    diagnosis(
+        "batch beside a constant",
+        [r"ConcatOp : Dimension \d in both shapes must be equal"],
+        ["ConcatOp : Dimension 0 in both shapes must be equal: shape[0] = [1,1,16] vs. shape[1] = [100,4,16]"],
+        "a Concat joins the calibration batch with a constant or a slice that has only one sample",
+        advice="`apply` writes a graph that holds for any batch",
+        locate=lambda _, graph: [n for n in graph.nodes if n.op == "Concat" and any(x.is_constant for x in n.inputs)],
+    ),
+    diagnosis(
+        "no match",
+        [
+            r"Not match tensor (?P<name>.{1,300}?) :out\d",
+            r"Try match (?:layer:)? (?P<name>(?:(?!Trymatch).){1,300}?) :out\d+ failed",
+        ],
+        [
+            "W Not match tensor Reshape_291:out0",
+            "E Try match Reshape_291:out0 failed, catch exception!",
+            "E Try match layer: Slice_Slice_4399:out0 failed!",
+        ],
+        "the importer does not know this operator or this form of it, such as one with a computed shape or a step",
+        advice=WRITE_A_RULE,
+    ),
+    diagnosis(
+        "unknown operator",
+        [r"Un Specify (?P<op>\w+?) smart processor .{0,900}? has no attribute .shape"],
+        ["W Un Specify Attention smart processor ... AttributeError: 'NoneType' object has no attribute 'shape'"],
+        "the importer does not know the operator {op}",
+        advice=WRITE_A_RULE,
+        status="no_kernel",
+    ),
+    diagnosis(
+        "recurrent layer",
+        [r"KeyError: <acuitylib .{0,80}? graph_item"],
+        ["KeyError: <acuitylib.onnx_ir.scanner.graph_scanner.graph_item object at 0x7f3bdfa3e320>"],
+        "the importer fails on an LSTM, GRU or RNN whose last states are not named as outputs",
+        locate=_recurrent,
+    ),
+    diagnosis(
+        "unsupported form, Acuity",
+        [r"^.* AcuityError: \( \\? ['\"] (?P<what>.{1,300})"],
+        ["AcuityError: ('Not support mode=linear now.', None)"],
+        lambda facts: f"Acuity refuses a node: {facts['line'].partition('AcuityError: (')[2].partition(', None)')[0]}",
+        advice=WRITE_A_RULE,
+        status="crash",
+        is_vague=True,
+    ),
+    diagnosis(
+        "import",
+        [
+            r"Try match (?P<name>(?:(?!Trymatch).){1,300}?) :out\d+ (?:(?!Trymatch|Buildcasecomplete).){0,3000}? (?:Key|Index|Type|Value|Attribute)Error"
+        ],
+        ["I Try match Conv_2:out0 ... KeyError: 'dilations'"],
+        "the importer crashed on a node, most often over an attribute or an input that is left at its default",
+        is_vague=True,
+    ),
+]

@@ -1,0 +1,135 @@
+"""`explain`: the cause of a vendor's error, and the command that mends it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rkpatch
+from rkpatch import Graph, JsonFlag, PathLike, PluginFlag, Registry, Target, UsageError, terminal
+from rkpatch_build import Log, Sighting, all_diagnoses, last_error
+
+MAX_BYTES = 50_000_000
+
+
+@dataclass
+class Explanation:
+    name: str
+    cause: str
+    command: str  # empty if no command of rkpatch mends it
+    advice: str
+    line: int
+    text: str
+    names: list[str]  # of layers, as the log has them
+    nodes: list[str]  # in the user's model
+
+
+def explain(
+    log: str, *, model: PathLike | None = None, target: str | None = None, plugin: Sequence[PathLike] = ()
+) -> list[Explanation]:
+    """The known errors in the text of a log, in its order. With the model, each names its nodes."""
+    registry, cleaned = Registry(plugin), Log(log)
+    graph, given = _shaped(rkpatch.load(model)) if model else None, registry.target(target) if target else None
+    by_cause: dict[str, Explanation] = {}
+    for seen in cleaned.diagnose(all_diagnoses(registry)):
+        chip = given or _likeliest_chip(seen, cleaned, registry)
+        words = {**seen.facts, "model": str(model or "model.onnx"), "target": target or chip.name}
+        words["suffix"] = "nb" if chip.toolchain == "acuity" else "rknn"
+        command = shlex.join(word.format_map(words) for word in seen.diagnosis.command.split())
+        first = Explanation(
+            seen.diagnosis.name, seen.cause, command, seen.diagnosis.advice, seen.line, seen.facts["line"], [], []
+        )
+        item = by_cause.setdefault(seen.cause, first)
+        item.names += filter(None, [seen.facts.get("name")])
+        item.nodes += [node for node in seen.nodes(graph, chip) if node not in item.nodes] if graph else []
+    return list(by_cause.values())
+
+
+def _shaped(graph: Graph) -> Graph:
+    for value in graph.inputs:  # an open batch is 1, as everywhere
+        if value.known_shape and not isinstance(value.known_shape[0], int):
+            value.known_shape = (1, *value.known_shape[1:])
+    for node in graph.nodes:
+        with contextlib.suppress(rkpatch.InvalidNode):
+            rkpatch.infer(node)
+    return graph
+
+
+def _likeliest_chip(seen: Sighting, log: Log, registry: Registry) -> Target:
+    """One that the log names, if it is of the toolkit that prints such errors."""
+    hints = seen.diagnosis.targets
+    usual = registry.target(next(chip for sign, chip in hints.items() if not sign or any(log.search(sign))))
+    names = {target.name for target in registry.targets if target.toolchain == usual.toolchain}
+    named = (word for line in log.lines for word in re.findall(r"[a-z]+\d+[a-z]*", line.lower()) if word in names)
+    return registry.target(next(named, usual.name))
+
+
+def explain_command(
+    log: Annotated[Path, typer.Argument(metavar="[LOG]", help="A file. Default: standard input.")] = Path("-"),
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="The ONNX model, to name the node.")] = None,
+    target: Annotated[str | None, typer.Option("--target", "-t", metavar="CHIP", help="Default: a guess.")] = None,
+    plugin: PluginFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the real error in a vendor's log, and the command that mends it."""
+    text = _read(log)
+    found = explain(text, model=model, target=target, plugin=plugin or ())
+    last = "" if found else last_error("\n".join(Log(text).lines))
+    if as_json:
+        facts = {"format": 1, "ok": bool(found), "verdict": found[0].cause if found else "unknown", "last_error": last}
+        print(json.dumps(facts | {"errors": list(map(dataclasses.asdict, found))}, indent=2))
+    elif not found:
+        terminal.say("This log is unknown: it has no error that rkpatch knows.", "bold yellow")
+        terminal.section("Its last error, or its last line", [last])
+        terminal.section(
+            "What to try",
+            ["rkpatch check model.onnx --target CHIP", "rkpatch reduce model.onnx --target CHIP -o least.onnx"],
+        )
+    else:
+        for index, item in enumerate(found):
+            terminal.say("\n" * bool(index) + sentence(item.cause), "bold red")
+            _show(item, has_model=bool(model), has_target=bool(target))
+    raise typer.Exit(0 if found else 1)
+
+
+def sentence(text: str) -> str:
+    return f"{text[0] if text.startswith('rkpatch') else text[0].upper()}{text[1:].rstrip('.!')}."
+
+
+def _show(item: Explanation, has_model: bool, has_target: bool) -> None:
+    terminal.say(f"  line {item.line}: {item.text}", "dim")
+    if item.nodes:
+        terminal.say(f"  at the node {terminal.some(item.nodes)}")
+    elif item.names:
+        terminal.say(f"  at the layer {terminal.some(item.names)}" + "; --model names its node" * (not has_model))
+    if item.command:
+        is_guess = not has_target and "CHIP" not in item.command
+        terminal.say(f"To mend it{', with your own chip as --target' * is_guess}:", "bold")
+        terminal.say(f"  {item.command}", "green")
+    terminal.say(sentence(item.advice))
+
+
+def _read(path: Path) -> str:
+    if path == Path("-") and sys.stdin.isatty():
+        terminal.say("Paste the log, then press Ctrl-D.", stderr=True)
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == Path("-") else path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the log {path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"The log is over {MAX_BYTES // 10**6} MB. Give its end: tail -c 10M LOG | rkpatch explain")
+    if not content.strip():
+        raise UsageError("The log is empty. The vendors print errors to standard error too: add 2>&1 to the command.")
+    # Vendors' errors are ASCII, which is the same in every console's encoding once UTF-16's zeros are gone.
+    return content.replace(b"\0", b"").decode(errors="replace")
