@@ -6,7 +6,7 @@ from rkpatch import terminal
 from rkpatch.api import apply, check
 from rkpatch.builder import Builder
 from rkpatch.commands import Command
-from rkpatch.compare import deviation
+from rkpatch.compare import TOLERANCE, deviation
 from rkpatch.datasets import Dataset
 from rkpatch.edits import redirect, replace
 from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
@@ -18,6 +18,7 @@ from rkpatch.graph import Constant, Graph, Node, Value, Variable, spell_shape, u
 from rkpatch.hooks import hookimpl
 from rkpatch.inference import InvalidNode, fold, infer, misfit
 from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
+from rkpatch.kinds import ELEMENTWISE, RESHAPES
 from rkpatch.options import Options, PathLike
 from rkpatch.patterns import Pattern
 from rkpatch.pipeline import patch, prepare
@@ -26,7 +27,7 @@ from rkpatch.ranges import measure_ranges
 from rkpatch.reading import ModelSource, data_files, load
 from rkpatch.registry import API_VERSION, Registry
 from rkpatch.report import LayerError, Obstacle, Report
-from rkpatch.rounding import rounding_error
+from rkpatch.rounding import rounding_allowance
 from rkpatch.rules import Rule, rule, rules_in
 from rkpatch.runtime import CannotRun, Sample, compute, run, stream
 from rkpatch.sketches import Box
@@ -35,6 +36,9 @@ from rkpatch.writing import atomic_write, check_destination, save
 
 __all__ = [
     "API_VERSION",
+    "ELEMENTWISE",
+    "RESHAPES",
+    "TOLERANCE",
     "Box",
     "Builder",
     "CannotRun",
@@ -95,7 +99,7 @@ __all__ = [
     "redirect",
     "replace",
     "require",
-    "rounding_error",
+    "rounding_allowance",
     "rule",
     "rules_in",
     "run",

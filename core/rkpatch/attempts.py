@@ -64,7 +64,7 @@ def _results(returned: Any, match: Match, op: Builder) -> list[Value | None]:
     for index, (old, new) in enumerate(zip(outputs, offered)):
         if isinstance(new, np.ndarray):
             new = op.constant(new, old.known_dtype)
-        if not (old.is_output or old.readers):
+        if not old.is_used:
             new = None
         elif not isinstance(new, Value):
             raise Faulty(f"it returned {type(new).__name__} for output {index}, not a value")

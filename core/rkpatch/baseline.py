@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from rkpatch import runtime
-from rkpatch.compare import NARROW, allowance, deviation, worst
+from rkpatch.compare import NARROW, TOLERANCE, allowance, deviation, worst
 from rkpatch.graph import Graph
+from rkpatch.inference import InvalidNode, misfit
 from rkpatch.job import Job
 from rkpatch.report import OutputError, Verification
-from rkpatch.rounding import rounding_error
+from rkpatch.rounding import rounding_allowance
 from rkpatch.runtime import CannotRun, Sample
 
-TOLERANCE = 2e-3  # of a channel's largest value; rounding differences add up along a network
-MARGIN = 4  # times the original's own rounding error, where that is larger
 SAMPLES = 3
 FEW_BYTES = 1 << 12
 
@@ -38,7 +37,7 @@ class Step:
 class Baseline:
     def __init__(self, job: Job) -> None:
         self._job, dataset = job, job.dataset
-        job.noise = dataset.raw_noise()
+        job.progress("Running the original")
         self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(job.noise)]
         self._expected = self._run(job.original)
         if not dataset and _has_nan(self._expected):  # the model may take only positive values
@@ -62,6 +61,9 @@ class Baseline:
     def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:
         """The verdict on the last step, and the first step that is wrong, if one is."""
         final = self._run(steps[-1].graph) if steps else self._expected
+        failures = [result for result in (self._expected, final) if isinstance(result, CannotRun)]
+        if len(failures) == 2 and failures[0].node.origin == failures[1].node.origin and failures[1].is_misfit:
+            raise misfit(InvalidNode(final))
         verification = self._compare(final, self._expected)
         if verification.status == "passed":
             return verification, None
@@ -87,10 +89,9 @@ class Baseline:
     def _rounding(self) -> dict[str, float]:
         graph = self._job.original
         try:
-            errors = [rounding_error(graph, sample, TOLERANCE) for sample in self.samples]
+            return dict(zip((value.name for value in graph.outputs), rounding_allowance(graph, self.samples)))
         except CannotRun:
             return {}
-        return dict(zip((value.name for value in graph.outputs), map(max, zip(*errors))))
 
     def _run(self, graph: Graph) -> Results | CannotRun:
         names = [value.name for value in graph.outputs]
@@ -112,13 +113,13 @@ class Baseline:
         halves = [np.zeros(0, v.dtype) for v in self._job.original.values() if str(v.known_dtype) in NARROW]
         allowed = allowance(TOLERANCE, [*halves[:1], *expected[0].values()])
         outputs = [
-            OutputError(name, worst([deviation(a.get(name), b[name], TOLERANCE) for a, b in zip(got, expected)]))
+            OutputError(name, worst([deviation(a.get(name), b[name]) for a, b in zip(got, expected)]))
             for name in expected[0]
         ]
         count, dataset = len(self.samples), self._job.dataset
         detail = f"on {count} of the dataset's {len(dataset)} samples" if dataset else "on noise"
         if moved := [output for output in outputs if (output.error or 0) > allowed]:
-            if any((output.error or 0) > MARGIN * self._rounding.get(output.name, 0) for output in moved):
+            if any((output.error or 0) > self._rounding.get(output.name, 0) for output in moved):
                 return Verification("failed", detail, outputs)
             names = ", ".join(output.name for output in moved)
             return Verification("unverified", f"{detail}, the original's own rounding moves {names} as far", outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.metadata
 import json
 import signal
@@ -80,9 +81,12 @@ def main(arguments: list[str] | None = None) -> None:
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # end as on Ctrl-C, so that nothing is left behind
         if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    gc.set_threshold(200_000)  # a large graph is millions of objects that all stay alive
     try:
         make_app()(arguments, prog_name="rkpatch")
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, MemoryError) as error:
+        if isinstance(error, MemoryError):
+            error = UsageError("rkpatch ran out of memory. Free some, or give the model a smaller --input-shape.")
         terminal.say(f"error: {error}", "red", stderr=True)
         if "--json" in arguments:
             print(json.dumps({"ok": False, "error": str(error)}))

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+TOLERANCE = 2e-3  # for a whole model's `deviation`; rounding differences add up along a network
 ROUNDING = 2e-7  # float32's share of the largest value, which even a channel of zeros may be off by
 NARROW = ("float16", "bfloat16")
 CHANNEL = 64  # elements from which a slice has a scale of its own
 
 
-def deviation(got: Any, wanted: Any, tolerance: float) -> float | None:
+def deviation(got: Any, wanted: Any, tolerance: float = TOLERANCE) -> float | None:
     """The largest error of an element, as a share of its own channel's largest value.
 
     Against the whole tensor's scale, large boxes would hide scores that are all zero. Rounding noise counts

@@ -40,7 +40,7 @@ class Operand:
     least = property(lambda self: self.value.values.min())
     producer = property(lambda self: self.value.producer.op if self.value.producer else None)
     readers = property(lambda self: [reader.op for reader in self.value.readers])
-    used = property(lambda self: self.value.is_output or bool(self.value.readers))
+    used = property(lambda self: self.value.is_used)
     sources = property(lambda self: [Operand(value) for node in self.value.inputs for value in node.inputs])
     results = property(lambda self: [Operand(reader.output) for reader in self.value.readers])
 
@@ -74,19 +74,35 @@ class Condition:
             is_plain &= not isinstance(item, ast.Call) or getattr(item.func, "id", None) in (*FUNCTIONS, "inside")
             if not is_plain:
                 raise ValueError(f"`{ast.unparse(item) or type(item).__name__}` is not allowed in the condition {text}")
-        self._names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
+        names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
         bound = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Store)}
-        self.arguments = self._names - bound - {"x", "y", "inputs", "outputs", "written", "opset", "inside"}
+        self.arguments = names - bound - {"x", "y", "inputs", "outputs", "written", "opset", "inside"}
         self._code = compile(tree, "<condition>", "eval")
 
-    def holds(self, node: Node) -> bool:
+    def holds(self, scope: Scope) -> bool:
         """False too where it asks for something that the node lacks, or that is not known."""
-        inputs, outputs = [Operand(v) for v in node.inputs], [Operand(v) for v in node.outputs]
-        scope: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "written": list(node.attrs), "opset": node.opset}
-        scope["inside"] = lambda *texts: any(next(_pattern(text).around(node), None) for text in texts)
-        scope |= dict(zip("x", inputs)) | dict(zip("y", outputs))
         try:
-            scope |= {name: node.arg(name) for name in self._names - scope.keys()}
-            return bool(eval(self._code, {"__builtins__": FUNCTIONS, **scope}))
+            for name in self.arguments:
+                if name not in scope.names:
+                    scope.names[name] = scope.node.arg(name)
+            return bool(eval(self._code, scope.names))
         except (Decline, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, SyntaxError):
             return False
+
+
+class Scope:
+    """What conditions see of one node. Its arguments are read when the first condition asks for them."""
+
+    def __init__(self, node: Node) -> None:
+        inputs, outputs = list(map(Operand, node.inputs)), list(map(Operand, node.outputs))
+        self.node = node
+        self.names: dict[str, Any] = {
+            "__builtins__": FUNCTIONS,
+            "inputs": inputs,
+            "outputs": outputs,
+            "x": inputs[0] if inputs else None,
+            "y": outputs[0] if outputs else None,
+            "written": list(node.attrs),
+            "opset": node.opset,
+            "inside": lambda *texts: any(next(_pattern(text).around(node), None) for text in texts),
+        }

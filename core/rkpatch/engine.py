@@ -95,12 +95,13 @@ class Engine:
             if has_revealed and self._fold(node):
                 continue
             reasons = [finding.reason for finding in self.judge.findings(node)]
-            if chain := rewrite(node):
+            if (reasons or self._to_force) and (chain := rewrite(node)):
                 self._journal.commit()
                 self._record(node, reasons or ["--force"], chain)
                 has_revealed |= any(value.is_static for value in unknown)
-        self._graph.sort()
-        return len(self.rewrites) > count
+        if has_changed := len(self.rewrites) > count:
+            self._graph.sort()
+        return has_changed
 
     def _fold(self, node: Node) -> bool:
         """Past a custom operator, shape arithmetic becomes constant only now, and needs no mending."""

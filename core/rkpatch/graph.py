@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import math
 from collections import Counter
@@ -32,6 +33,11 @@ def spell_shape(shape: Sequence[object] | None) -> str:
     """A shape for people. Some exporters write a whole formula for one size."""
     sizes = ("?" if size is None or len(str(size)) > 24 else str(size) for size in shape or ())
     return "(no shape)" if shape is None else f"[{','.join(sizes)}]"
+
+
+@functools.lru_cache(4096)
+def _is_fixed(shape: Dims) -> bool:
+    return all(isinstance(size, int) for size in shape)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -75,7 +81,7 @@ class Value(gs.Tensor):
 
     @property
     def is_static(self) -> bool:
-        return self.known_shape is not None and all(isinstance(size, int) for size in self.known_shape)
+        return self.known_shape is not None and _is_fixed(self.known_shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -116,8 +122,20 @@ class Value(gs.Tensor):
         return self.inputs[0] if self.inputs else None
 
     @property
+    def node(self) -> Node:
+        """The producer. Asking for that of an input or a weight declines the rule."""
+        if not self.inputs:
+            raise Decline(f"no node computes {self.name}")
+        return self.inputs[0]
+
+    @property
     def readers(self) -> list[Node]:
         return list(dict.fromkeys(self.outputs))
+
+    @property
+    def is_used(self) -> bool:
+        """Whether a node reads it, or it is an output of the model."""
+        return self.is_output or bool(self.outputs)
 
 
 class Variable(Value, gs.Variable):
@@ -224,11 +242,11 @@ class Node(gs.Node):
 
     @property
     def reads(self) -> list[Value]:
-        return [value for value in (*self.inputs, *self.captured) if value]
+        return [value for value in (*self.inputs, *self.captured) if value.name]
 
     @property
     def writes(self) -> list[Value]:
-        return [value for value in self.outputs if value]
+        return [value for value in self.outputs if value.name]
 
     @property
     def output(self) -> Value:

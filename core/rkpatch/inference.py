@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import onnx
@@ -15,6 +15,9 @@ from rkpatch.tensors import LARGE
 
 WEAKLY_INFERRED = {"DFT", "STFT", "Col2Im", "MaxUnpool", "Resize", "Upsample"}
 SHAPE_LIKE = 1024  # elements up to which a constant may decide a shape
+REMEMBERED = 4096
+
+_known_types: dict[Hashable, list[onnx.TypeProto]] = {}
 
 
 class InvalidNode(Exception):
@@ -35,11 +38,8 @@ def infer(node: Node) -> None:
     if node.schema is None:
         _infer_by_running(node)
         return
-    types = {value.name: protos.type_of(value) for value in node.reads}
-    data = {v.name: protos.from_constant(v) for v in node.inputs if v.is_constant and v.size <= SHAPE_LIKE}
-    opsets = [onnx.helper.make_opsetid(*item) for item in ({"": node.opset} | node.library.versions).items()]
     try:
-        found = onnx.shape_inference.infer_node_outputs(node.schema, protos.from_node(node), types, data, None, opsets)
+        found = _output_types(node)
     except Exception as error:
         # A branch that is never taken need not fit, and exporters write some forms that only ONNX Runtime takes.
         if node.bodies or (node.source and _infer_by_running(node)):
@@ -49,14 +49,38 @@ def infer(node: Node) -> None:
                 _retype(value, onnx.TypeProto())
             return
         raise InvalidNode(f"{node} does not fit its inputs {node.reads}: {summarize(error)}") from error
-    for value in node.writes:
-        _retype(value, found.get(value.name, onnx.TypeProto()))
+    for value, kind in zip(node.writes, found):
+        _retype(value, kind)
     is_open = not all(value.is_static for value in node.writes)
     is_miscounted = node.op.endswith("Pool") and versions.starts_in_padding(
         node.inputs[0].known_shape or (), node.attrs
     )
     if (is_open and _shapes_decide_shapes(node)) or (is_miscounted and node.opset < 22):
         _infer_by_running(node)
+
+
+def _output_types(node: Node) -> list[onnx.TypeProto]:
+    """By ONNX's inference, which is asked once for all the nodes that are alike."""
+    assert node.schema is not None
+    shaping = [
+        v for v in node.inputs if v.is_constant and v.size <= SHAPE_LIKE and (v.dtype.kind != "f" or v.size <= 8)
+    ]
+    key = None
+    if not node.bodies and all(value.known_dtype is not None for value in node.reads):
+        inputs = [(v.known_dtype, v.known_shape, v in shaping and v.values.tobytes()) for v in node.inputs]
+        key = (node.op, node.opset, repr(node.attrs), *inputs, *map(bool, node.outputs))
+    if key in _known_types:
+        return _known_types[key]
+    types = {value.name: protos.type_of(value) for value in node.reads}
+    data = {value.name: protos.from_constant(value) for value in shaping}
+    opsets = [onnx.helper.make_opsetid(*item) for item in ({"": node.opset} | node.library.versions).items()]
+    found = onnx.shape_inference.infer_node_outputs(node.schema, protos.from_node(node), types, data, None, opsets)
+    results = [found.get(value.name, onnx.TypeProto()) for value in node.writes]
+    if key is not None:
+        if len(_known_types) > REMEMBERED:
+            _known_types.clear()
+        _known_types[key] = results
+    return results
 
 
 def _retype(value: Value, kind: onnx.TypeProto) -> None:

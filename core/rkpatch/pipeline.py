@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import onnx
 
-from rkpatch import inference, obstacles, protos, ranges, reading
+from rkpatch import inference, limits, obstacles, protos, ranges, reading
 from rkpatch.baseline import Baseline, Step
 from rkpatch.datasets import Dataset
 from rkpatch.engine import Engine
@@ -57,8 +58,7 @@ def patch(
     registry = registry or Registry(options.plugin)
     job = prepare(model, options, progress, registry=registry, target=target)
     passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
-    progress("Running the original")
-    baseline = Baseline(job)
+    baseline = functools.cache(lambda: Baseline(job))  # run only once folding has shown that no tensor is too large
     as_given = obstacles.as_given(job.original, job.judge)
     blank, needed = job.report, {item.name for item in passes if item.is_needed}
     while True:  # until no pass is at fault
@@ -126,12 +126,14 @@ def prepare(
         raise inference.misfit(error) from error
     except PassFailed as failure:
         raise UsageError(f"The pass {failure.name} failed: {failure.why}. Mend its plugin, or remove it.") from failure
+    limits.check_sizes(job.graph)
     job.original, job.dataset = job.graph, Dataset(job.graph.inputs, job.options)
     job.dataset.check(progress)
+    job.noise = job.dataset.raw_noise()
     return job
 
 
-def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Baseline) -> list[Obstacle]:
+def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Callable[[], Baseline]) -> list[Obstacle]:
     """Run the passes and the rules, and verify the result. Returns what stood in the way once it was simplified."""
     steps: list[Step] = []
     found: list[Obstacle] = []
@@ -147,19 +149,20 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Basel
     for round_ in range(ROUNDS):
         if not run(Stage.SIMPLIFY) and round_:
             break
+        limits.check_sizes(job.graph)
         found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
         count = len(engine.rewrites)
         if job.dataset and not all(rule.bundled for rule in job.rules):  # no bundled rule asks for ranges
             with contextlib.suppress(CannotRun):
                 ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
-        if not engine.mend(job.graph, baseline.trials()):
+        if not engine.mend(job.graph, baseline().trials()):
             break
         steps.append(Step(RULES, job.graph.copy(), _excused_error(job, engine.rewrites[count:])))
     run(Stage.FINISH)
     run(Stage.LAST)
 
     job.progress("Verifying")
-    job.report.verification, guilty = baseline.verify(steps)
+    job.report.verification, guilty = baseline().verify(steps)
     if guilty and guilty.name != RULES:
         raise PassFailed(guilty.name, f"it changes the model's outputs ({job.report.verification.detail})")
     return found
@@ -176,8 +179,8 @@ def _excused_error(job: Job, rewrites: Sequence[Rewrite]) -> float:
 
 def _run_pass(item: Pass, job: Job) -> bool:
     try:
-        changed = item.function(job)
-        job.graph.sort()
+        if changed := item.function(job) is not False:
+            job.graph.sort()
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
@@ -185,7 +188,7 @@ def _run_pass(item: Pass, job: Job) -> bool:
             raise
         log.debug("%s raised", item.name, exc_info=True)
         raise PassFailed(item.name, f"it raised {describe(error)}") from error
-    return changed is not False
+    return changed
 
 
 def _conclude(job: Job) -> None:

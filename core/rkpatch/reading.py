@@ -8,23 +8,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
-from rkpatch import protos, schemas, wire
+from rkpatch import limits, protos, schemas, wire
 from rkpatch.errors import UsageError, summarize
 from rkpatch.graph import Graph
 from rkpatch.tensors import LARGE, Extent, Stored, is_native
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto  # a file, or a model in memory
 
-MAX_NODES = 200_000
 TEXT_SUFFIX = ".onnxtxt"
 IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the real file with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page, not the model. Download the raw file",
     rb"PK\x03\x04|\x80[\x02-\x05]": "a PyTorch checkpoint or another archive. Export it with torch.onnx.export",
     rb"(?s)....TFL3": "a TensorFlow Lite model. Convert it to ONNX first, for example with tf2onnx",
-    rb"RKNN": "already compiled. Give the ONNX model that it was made from",
+    rb"RKNN|VPMN": "already compiled. Give the ONNX model that it was made from",
+    rb"\x89HDF|(?s:.{8})\{\"": "a Keras or safetensors file of weights. Export the model to ONNX first",
+    rb"\x1f\x8b|7z\xbc|Rar!|\xfd7zXZ": "a compressed archive. Unpack it first",
+    rb"[\s -~]+\Z": "text, perhaps a server's error message. Download it again; a model as text ends in .onnxtxt",
     rb"\Z": "empty. Export or download the model again",
 }
 
@@ -35,12 +37,14 @@ def load(source: ModelSource) -> Graph:
     try:
         model, extents = (source, {}) if isinstance(source, onnx.ModelProto) else _read(path)
         _validate(model, path, is_file=model is not source)
+        for tensor in (*model.graph.initializer, *_inner_tensors(model)):
+            _check_length(tensor, extents.get(tensor.name))
         return protos.to_graph(model, extents)
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
     except EOFError as error:
         raise UsageError(f"{path} is cut short, or is not an ONNX model. Export or download it again.") from error
-    except (DecodeError, onnx.parser.ParseError, KeyError, TypeError, ValueError) as error:
+    except (DecodeError, onnx.parser.ParseError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{path} is not a valid ONNX model ({summarize(error)}). Export it again.") from error
 
 
@@ -58,10 +62,6 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Extent]]:
     for tensor in model.graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL and (extent := _detach(tensor, path)):
             extents[tensor.name] = extent
-        stored = Stored(tensor)
-        length = extents[tensor.name].length if tensor.name in extents else len(tensor.raw_data)
-        if length and is_native(stored.dtype) and length != stored.nbytes:
-            raise ValueError(f"the weight {tensor.name} has {length} bytes, not {stored.nbytes}")
     for tensor in _inner_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL and (extent := _detach(tensor, path)):
             tensor.raw_data = b"".join(extent.chunks())
@@ -87,7 +87,7 @@ def _inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         [*model.graph.node, *(node for function in model.functions for node in function.node)]
     ):
         for attribute in node.attribute:
-            yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+            yield from [attribute.t] if attribute.HasField("t") else (*attribute.tensors, *attribute.g.initializer)
 
 
 def _detach(tensor: onnx.TensorProto, model_path: Path) -> Extent | None:
@@ -119,11 +119,35 @@ def _detach(tensor: onnx.TensorProto, model_path: Path) -> Extent | None:
 def _validate(model: onnx.ModelProto, path: Path, is_file: bool) -> None:
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{path} is not a whole ONNX model: it has no outputs or no opset. Export it again.")
-    if len(model.graph.node) > MAX_NODES:
-        raise UsageError(
-            f"{path} has {len(model.graph.node):,} nodes; the limit is {MAX_NODES:,}. Export a part of it."
-        )
+    limits.check_nodes(model)
+    if not _is_utf8(model):
+        raise UsageError(f"{path} has a name that is not UTF-8, as ONNX requires. Export it from a UTF-8 system.")
     if any(item.domain in protos.STANDARD and item.version > schemas.NEWEST for item in model.opset_import):
         raise UsageError(f"{path} has a newer opset than {schemas.NEWEST}, the last that onnx knows. Upgrade onnx.")
     if not is_file and any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in model.graph.initializer):
         raise UsageError("The model's external data is not loaded. Pass the model's path instead of a ModelProto.")
+
+
+def _check_length(tensor: onnx.TensorProto, extent: Extent | None) -> None:
+    stored = Stored(tensor)
+    if not is_native(stored.dtype):
+        return
+    length, wanted = extent.length if extent else len(tensor.raw_data), stored.nbytes
+    if not length:
+        length = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type)))
+        wanted = wanted // stored.dtype.itemsize * (2 if stored.dtype.kind == "c" else 1)
+    if length != wanted or min(tensor.dims, default=0) < 0:
+        raise ValueError(f"the data of the weight {tensor.name} does not fill its shape {list(tensor.dims)}")
+
+
+def _is_utf8(message: Message) -> bool:
+    """protobuf hands over bytes for a string that is not."""
+    if isinstance(message, onnx.TensorProto):
+        return isinstance(message.name, str)
+    for field, content in message.ListFields():
+        items = content if field.is_repeated else [content]
+        if field.type == field.TYPE_STRING and any(isinstance(item, bytes) for item in items):
+            return False
+        if field.type == field.TYPE_MESSAGE and not all(map(_is_utf8, items)):
+            return False
+    return True

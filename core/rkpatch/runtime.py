@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -25,6 +27,7 @@ Sample = dict[str, np.ndarray]  # by the names of a model's inputs
 
 SEGMENT_BYTES = 1 << 26  # of weights and results that one session holds
 SEGMENT_NODES = 1000
+LOOP_SECONDS = 60
 RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
@@ -34,6 +37,10 @@ class CannotRun(Exception):
     def __init__(self, node: Node, why: str) -> None:
         super().__init__(f"{node} cannot be run: {why}")
         self.node = node
+        # A kernel refused shapes or constants. On floats alone, no other sample would do better.
+        is_refused = "Non-zero status code" in why and not re.search(r"(?i)bad_alloc|not.?implemented|support", why)
+        is_fed_floats = all(v.is_constant or (v.known_dtype is not None and v.dtype.kind == "f") for v in node.reads)
+        self.is_misfit = is_refused and is_fed_floats and not node.bodies and node.schema is not None
 
 
 def run(graph: Graph, sample: Sample) -> list[Any]:
@@ -109,6 +116,8 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
         if any(map(_trips_onnxruntime, nodes)):
             raise NotImplementedError("ONNX Runtime computes this form wrongly")
         return dict(zip(outputs, _onnxruntime(model, named_feeds)))
+    except UsageError:
+        raise
     except Exception as error:
         failure = CannotRun(first, "nothing implements it" if "not a registered" in str(error) else summarize(error))
     if len(nodes) > 1 or _trips_reference(first):
@@ -195,7 +204,18 @@ def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
     if sum(getattr(array, "nbytes", 0) for array in feeds.values()) < 1 << 16 and len(model.graph.node) < 16:
         options.intra_op_num_threads = 1  # starting threads would cost more than the work
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return session.run(None, feeds)
+    loops = [node.name for node in protos.all_nodes(model.graph.node) if node.op_type == "Loop"]
+    if not loops:
+        return session.run(None, feeds)
+    running = onnxruntime.RunOptions()
+    watchdog = threading.Timer(LOOP_SECONDS, setattr, (running, "terminate", True))
+    watchdog.start()
+    try:
+        return session.run(None, feeds, running)
+    finally:
+        watchdog.cancel()
+        if running.terminate:
+            raise UsageError(f"The loop {loops[0]} did not end in {LOOP_SECONDS} s. Give real samples with --dataset.")
 
 
 def _reference(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from rkpatch import schemas
-from rkpatch.conditions import Condition
+from rkpatch.conditions import Condition, Scope
 from rkpatch.errors import UsageError, suggest
 from rkpatch.findings import Finding, Severity
 from rkpatch.graph import Node
@@ -91,7 +91,8 @@ class Target:
     def findings(self, node: Node) -> Iterator[Finding]:
         """What the profile's tables have against a node."""
         limits = (*self._limits_by_op.get(node.kind, ()), *self._limits_by_op.get("*", ()))
-        held = [limit for limit in limits if limit.when.holds(node)]
+        scope = Scope(node)
+        held = [limit for limit in limits if limit.when.holds(scope)]
         verdicts = [(limit.status, f"{node.kind} {limit.form}") for limit in held]
         plain = self.operators.get(node.kind, self.unlisted if node.schema else self.custom)
         # A form that is known to run stands in for the operator's own status. A fact from a document only adds to it.

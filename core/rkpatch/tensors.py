@@ -12,6 +12,7 @@ import onnx
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
 LARGE = 1 << 16  # bytes from which a weight stays on disk
+MAX_TENSOR_BYTES = 1 << 32
 CHUNK = 1 << 24
 
 
@@ -61,6 +62,8 @@ def is_native(dtype: np.dtype) -> bool:
 
 def densify(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     values, indices = (onnx.numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
+    if math.prod(sparse.dims) * values.itemsize > MAX_TENSOR_BYTES:
+        raise ValueError(f"the sparse weight {sparse.values.name} is over {MAX_TENSOR_BYTES >> 30} GiB when dense")
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
     return onnx.numpy_helper.from_array(dense, sparse.values.name)

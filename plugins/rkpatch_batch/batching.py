@@ -8,11 +8,23 @@ from collections.abc import Iterator
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Target, graph_pass
+from rkpatch import (
+    TOLERANCE,
+    CannotRun,
+    Finding,
+    Graph,
+    Job,
+    Node,
+    Obstacle,
+    Sample,
+    Severity,
+    Stage,
+    Target,
+    graph_pass,
+)
 from rkpatch_batch.tracing import Tracer, Untraceable
 
 BATCHES = (2, 3)
-TOLERANCE = 2e-3
 ADVICE = "cut the model before it with --outputs, or pass --skip batch and calibrate one sample at a time"
 
 
@@ -43,7 +55,7 @@ def batch_agnostic(job: Job) -> bool:
     errors = {size: _batch_error(graph, samples[:size], singles[:size], axes) for size in BATCHES}
     allowed = TOLERANCE
     if max(errors.values()) > allowed:  # a batch is summed in another order, which some models feel
-        allowed = max(allowed, *(4 * max(rkpatch.rounding_error(job.graph, s, TOLERANCE)) for s in samples))
+        allowed = max(allowed, *rkpatch.rounding_allowance(job.graph, samples))
     if failed := [size for size, error in errors.items() if error > allowed or error == math.inf]:
         why = f"a batch of {failed[0]} gives other values than its samples one by one"
         report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=ADVICE))
@@ -78,4 +90,4 @@ def _batch_error(graph: Graph, samples: list[Sample], singles: list[list[np.ndar
     except CannotRun:
         return math.inf
     expected = [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in zip(zip(*singles), axes)]
-    return max(rkpatch.deviation(got, wanted, TOLERANCE) or 0 for got, wanted in zip(results, expected))
+    return max(rkpatch.deviation(got, wanted) or 0 for got, wanted in zip(results, expected))

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Builder, Decline, Graph, Node, Value, Variable, require
+from rkpatch import ELEMENTWISE, RESHAPES, Builder, Decline, Graph, Node, Value, Variable, require
 from rkpatch_batch import lanes
-from rkpatch_batch.carriers import ALONG_AXES, ELEMENTWISE, MIXING, Carrier, carriers, worked_axes
+from rkpatch_batch.carriers import ALONG_AXES, MIXING, Carrier, carriers, worked_axes
 from rkpatch_batch.lanes import Batched, Lane
 
-RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 CAN_LIFT = ELEMENTWISE | (ALONG_AXES - {"Pad", "Tile"}) | {"MatMul", "Gather", "Expand"}
 
 

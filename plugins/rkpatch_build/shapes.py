@@ -8,9 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import rkpatch
-from rkpatch import Constant, Graph, Job, Node, Severity
-
-TOLERANCE = 2e-3
+from rkpatch import TOLERANCE, Constant, Graph, Job, Node, Severity
 
 
 def shared_graph(jobs: Sequence[Job]) -> Graph | None:
@@ -60,4 +58,4 @@ def _agrees(graph: Graph, job: Job) -> bool:
         pairs = zip(rkpatch.run(graph, sample), rkpatch.run(job.graph, sample))
     except rkpatch.CannotRun:
         return False
-    return all((rkpatch.deviation(got, wanted, TOLERANCE) or 0) <= TOLERANCE for got, wanted in pairs)
+    return all((rkpatch.deviation(got, wanted) or 0) <= TOLERANCE for got, wanted in pairs)

@@ -7,13 +7,11 @@ import math
 from collections.abc import Container, Sequence
 
 import rkpatch
-from rkpatch import Builder, Job, Node, Stage, Value, graph_pass
+from rkpatch import ELEMENTWISE, RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
 from rkpatch_build.scales import measuring_samples, mixed_tensors
 
 MAX_PARTS = 64
 FLOAT_PRECISIONS = (None, "fp16")
-RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Relu", "Clip", "Cast", "Identity"}
 
 Span = tuple[int, int]
 

@@ -60,7 +60,7 @@ def reduce(
     report = ReduceReport("reduce", job.report.model, job.target.name, bench.toolchain.version)
     report.nodes_before = report.nodes_after = len(job.graph.nodes)
     progress("Running the model")
-    sample = next(job.dataset.samples(1), None) or job.dataset.normalize(job.dataset.raw_noise())
+    sample = next(job.dataset.samples(1), None) or job.dataset.normalize(job.noise)
     cutter, started = Cutter(job.graph, sample), time.monotonic()
     (whole,) = bench.compile([(job.graph, sample)], timeout, lambda _: progress("Compiling the whole model"))
     if not (problems := whole.problems):

@@ -6,13 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import rkpatch
-from rkpatch import Builder, Job, Node, Stage, Value, graph_pass
+from rkpatch import ELEMENTWISE, Builder, Job, Node, Stage, Value, graph_pass
 from rkpatch_ops.views import MOVES, View
-
-ELEMENTWISE = {
-    "Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max",
-    "Min", "Mul", "Neg", "PRelu", "Pow", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Sum", "Tanh", "Where",
-}  # fmt: skip
 
 
 class Chain(NamedTuple):
@@ -30,7 +25,13 @@ def merge_moves(job: Job) -> bool:
     graph, changed = job.graph, False
     if any(_is_made_move(node) and node.output.rank > 4 for node in graph.nodes):
         for node in graph.nodes:
-            changed |= node.kind in ELEMENTWISE and _is_plain(node) and node.output.rank > 4 and _sink(job, node)
+            changed |= (
+                node.kind in ELEMENTWISE
+                and len(node.outputs) == 1
+                and _is_plain(node)
+                and node.output.rank > 4
+                and _sink(job, node)
+            )
         graph.sort()
     for node in graph.nodes:
         is_last = (

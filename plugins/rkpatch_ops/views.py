@@ -7,10 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import RESHAPES, Builder, Node, Value, require, rule
 from rkpatch_ops.layout import reshape
 
-RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 MOVES = {*RESHAPES, "Transpose"}
 
 

@@ -6,12 +6,12 @@ from rkpatch_shapes.folding import fold_constants, inline_function
 from rkpatch_shapes.interface import cut_outputs, freeze_inputs, pin_shapes
 from rkpatch_shapes.loops import unroll_loop, unroll_scan
 from rkpatch_shapes.retyping import compute_in_float32, require_optional_inputs, retype_ends
-from rkpatch_shapes.simplifier import onnxsim
+from rkpatch_shapes.simplifier import onnxsim, start_onnxsim
 
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    interface = [require_optional_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
+    interface = [start_onnxsim, require_optional_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
     return [*interface, fold_constants, compute_in_float32, onnxsim]
 
 

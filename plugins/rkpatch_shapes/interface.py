@@ -123,6 +123,8 @@ def _batch_axis(shape: Sequence[int | str | None]) -> int | None:
 
 
 def _completed(value: Value, sizes: dict[Any, Any]) -> tuple[int | None, ...] | None:
+    if not value.is_used:  # any size serves an input that nothing reads
+        return tuple(sizes.get(size, size if isinstance(size, int) and size else 1) for size in value.known_shape or ())
     if value.known_shape is None:
         return None
     declared = tuple(size or None for size in value.known_shape)  # some exporters write an open size as 0

@@ -16,6 +16,7 @@ import onnx
 import rkpatch
 from rkpatch import Constant, Graph, Job, Stage, graph_pass
 from rkpatch_shapes.folding import fold_graph
+from rkpatch_shapes.stretches import simplify_in_stretches
 
 SHOWN_BYTES = 1 << 25  # of weights that onnxsim sees; it takes the largest ones beyond that for inputs
 GROWTH = 1 << 16  # bytes of new constants that it may add
@@ -25,6 +26,14 @@ IDLE_SECONDS = 8  # after which the worker gives its memory back
 
 class SimplifierFailed(Exception):
     pass
+
+
+@graph_pass(Stage.INTERFACE)
+def start_onnxsim(job: Job) -> bool:
+    """Its import takes seconds, which can pass while the original runs."""
+    if len(job.graph.nodes) > 1 and {"onnxsim", "shapes"}.isdisjoint(job.options.skip):
+        _worker()
+    return False
 
 
 @graph_pass(Stage.SIMPLIFY)
@@ -42,14 +51,15 @@ def onnxsim(job: Job) -> bool:
         if (warning := f"onnxsim was left out: {failure}") not in job.report.warnings:
             job.report.warnings.append(warning)
         return False
-    is_better = len(simpler.nodes) < len(graph.nodes) and _weight(simpler) <= _weight(graph) + GROWTH
-    if not is_better or job.judge.cost(simpler.nodes) > job.judge.cost(graph.nodes):
+    if simpler is None or len(simpler.nodes) >= len(graph.nodes) or _weight(simpler) > _weight(graph) + GROWTH:
+        return False
+    if job.judge.cost(simpler.nodes) > job.judge.cost(graph.nodes):
         return False
     job.graph = simpler
     return True
 
 
-def _simplified(graph: Graph, opset: int) -> Graph:
+def _simplified(graph: Graph, opset: int) -> Graph | None:
     hidden, total = {}, 0
     for weight in sorted((v for v in graph.values() if isinstance(v, Constant)), key=lambda v: v.nbytes):
         if (total := total + weight.nbytes) > SHOWN_BYTES:
@@ -61,7 +71,9 @@ def _simplified(graph: Graph, opset: int) -> Graph:
         model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     model.ir_version = min(model.ir_version, 10)
 
-    result = onnx.ModelProto.FromString(_worker().simplify(model.SerializeToString()))
+    result = simplify_in_stretches(model, graph, _worker().simplify)
+    if len(result.graph.node) >= len(graph.nodes):
+        return None
     result.graph.initializer.extend(onnx.TensorProto(name=name) for name in hidden)
     simpler = rkpatch.to_graph(result, {name: weight.data for name, weight in hidden.items()})
     _restore(simpler, graph)
@@ -112,13 +124,13 @@ class Worker:
             self._last_used = time.monotonic()
             return self.is_usable
 
-    def simplify(self, model: bytes) -> bytes:
+    def simplify(self, model: onnx.ModelProto) -> onnx.ModelProto:
         assert self._process.stdin and self._process.stdout
         timer = threading.Timer(SECONDS, self._process.kill)
         with self._lock:
             timer.start()
             try:
-                pickle.dump(model, self._process.stdin)
+                pickle.dump(model.SerializeToString(), self._process.stdin)
                 self._process.stdin.flush()
                 answer = pickle.load(self._process.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
@@ -134,7 +146,7 @@ class Worker:
         idle.start()
         if isinstance(answer, str):
             raise SimplifierFailed(answer)
-        return answer
+        return onnx.ModelProto.FromString(answer)
 
     def _close_if_idle(self) -> None:
         with self._lock:

@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import rkpatch
-from rkpatch import Constant, Graph, Job, Obstacle, Sample, Severity, Stage, UsageError, Value, graph_pass
+from rkpatch import TOLERANCE, Constant, Graph, Job, Obstacle, Sample, Severity, Stage, UsageError, Value, graph_pass
 from rkpatch_split.partition import Partition, excerpt, host_nodes, partition
 
 FORMAT = 1
-TOLERANCE = 2e-3
 SAMPLES = 3
 
 
@@ -147,7 +146,7 @@ def verify_parts(job: Job) -> bool:
 
 def _is_as_unsteady(whole: Job, error: float) -> bool:
     """Near-ties in a detector's ranking, say."""
-    return error <= 4 * max(rkpatch.rounding_error(whole.original, _samples(whole, 1)[0], TOLERANCE)) < np.inf
+    return error <= max(rkpatch.rounding_allowance(whole.original, _samples(whole, 1))) < np.inf
 
 
 def _samples(job: Job, most: int) -> list[Sample]:

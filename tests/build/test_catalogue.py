@@ -1,6 +1,6 @@
 import pytest
 
-from rkpatch.conditions import Condition
+from rkpatch.conditions import Condition, Scope
 from rkpatch_build.probes import catalogue
 
 PROBES = catalogue()
@@ -13,7 +13,7 @@ def test_examples_show_what_their_probes_claim(op):
     assert len({form.when for form in forms} - {None}) == len(forms)
 
     def meets(example, when):
-        return [Condition(when).holds(node) for node in example.graph().nodes if node.op == op]
+        return [Condition(when).holds(Scope(node)) for node in example.graph().nodes if node.op == op]
 
     for form in forms:
         assert all(any(meets(example, form.when)) for example in form.examples), form.form

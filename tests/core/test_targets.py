@@ -1,7 +1,7 @@
 import pytest
 
 import rkpatch
-from rkpatch.conditions import Condition
+from rkpatch.conditions import Condition, Scope
 from rkpatch.testing import make_model
 
 CONV = make_model("(float[1,1,9,9] x) => (float[1,1,3,3] y) { y = Conv<strides=[3,3]>(x, w) }", w=(1, 1, 1, 1))
@@ -18,7 +18,7 @@ CONV = make_model("(float[1,1,9,9] x) => (float[1,1,3,3] y) { y = Conv<strides=[
     ],
 )
 def test_conditions(text, holds):
-    assert Condition(text).holds(rkpatch.load(CONV).nodes[0]) == holds
+    assert Condition(text).holds(Scope(rkpatch.load(CONV).nodes[0])) == holds
 
 
 @pytest.mark.parametrize("text", ["open('f')", "x.value", "x.__class__", "(lambda: 1)()", "9**9**9", "__builtins__"])
