@@ -27,7 +27,7 @@ from rkpatch.ranges import measure_ranges
 from rkpatch.reading import ModelSource, data_files, load
 from rkpatch.registry import API_VERSION, Registry
 from rkpatch.report import LayerError, Obstacle, Report
-from rkpatch.rounding import rounding_allowance
+from rkpatch.rounding import Rounding
 from rkpatch.rules import Rule, rule, rules_in
 from rkpatch.runtime import CannotRun, Sample, compute, run, stream
 from rkpatch.sketches import Box
@@ -66,6 +66,7 @@ __all__ = [
     "Progress",
     "Registry",
     "Report",
+    "Rounding",
     "Rule",
     "Sample",
     "Severity",
@@ -99,7 +100,6 @@ __all__ = [
     "redirect",
     "replace",
     "require",
-    "rounding_allowance",
     "rule",
     "rules_in",
     "run",

@@ -46,7 +46,7 @@ def apply(
     The keywords are the fields of `Options`. Raises `UsageError` for bad input, and `Unfit` if the model cannot be
     made to run; with `partial`, what could be mended is saved first. A model that is wrong is never saved.
     """
-    path, chosen = None if output is None else Path(output), Options(**options)
+    path, chosen = Path(output) if output else _path_of(model) if in_place else None, Options(**options)
     inputs = [*reading.data_files(model), *chosen.files]
     if path:
         writing.check_destination(path, [file for file in inputs if not (in_place and file == _path_of(model))])

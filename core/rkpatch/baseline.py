@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from rkpatch.graph import Graph
 from rkpatch.inference import InvalidNode, misfit
 from rkpatch.job import Job
 from rkpatch.report import OutputError, Verification
-from rkpatch.rounding import rounding_allowance
+from rkpatch.rounding import Rounding
 from rkpatch.runtime import CannotRun, Sample
 
 SAMPLES = 3
@@ -44,6 +43,7 @@ class Baseline:
             job.noise = dataset.raw_noise(low=0.05)
             self.samples.insert(0, dataset.normalize(job.noise))
             self._expected = self._run(job.original)
+        self._rounding = Rounding(job.original, self.samples)
 
     def trials(self) -> list[Sample]:
         """For verifying single rewrites: the samples, and then noise, each draw also with the opposite sign."""
@@ -85,14 +85,6 @@ class Baseline:
             return Verification("failed", str(final)), None
         return verification, None
 
-    @cached_property
-    def _rounding(self) -> dict[str, float]:
-        graph = self._job.original
-        try:
-            return dict(zip((value.name for value in graph.outputs), rounding_allowance(graph, self.samples)))
-        except CannotRun:
-            return {}
-
     def _run(self, graph: Graph) -> Results | CannotRun:
         names = [value.name for value in graph.outputs]
         try:
@@ -119,7 +111,8 @@ class Baseline:
         count, dataset = len(self.samples), self._job.dataset
         detail = f"on {count} of the dataset's {len(dataset)} samples" if dataset else "on noise"
         if moved := [output for output in outputs if (output.error or 0) > allowed]:
-            if any((output.error or 0) > self._rounding.get(output.name, 0) for output in moved):
+            pairs = ((o.name, a.get(o.name), b[o.name]) for o in moved for a, b in zip(got, expected))
+            if not all(self._rounding.explains(*pair) for pair in pairs):
                 return Verification("failed", detail, outputs)
             names = ", ".join(output.name for output in moved)
             return Verification("unverified", f"{detail}, the original's own rounding moves {names} as far", outputs)

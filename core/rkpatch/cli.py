@@ -35,7 +35,7 @@ def apply(
     """Rewrite a model to fit a chip, verify it, and save it. Needs no vendor software."""
     if (output is None) != in_place:
         raise UsageError("Say where to save the patched model: either with -o OUT, or with --in-place.")
-    return api.apply(model, output or model, in_place=in_place, partial=partial, **options)
+    return api.apply(model, output, in_place=in_place, partial=partial, **options)
 
 
 def _show_version(wanted: bool) -> None:

@@ -74,6 +74,9 @@ class Condition:
             is_plain &= not isinstance(item, ast.Call) or getattr(item.func, "id", None) in (*FUNCTIONS, "inside")
             if not is_plain:
                 raise ValueError(f"`{ast.unparse(item) or type(item).__name__}` is not allowed in the condition {text}")
+            if isinstance(item, ast.Call) and getattr(item.func, "id", None) == "inside":
+                for formula in item.args:
+                    _pattern(ast.literal_eval(formula))  # so that a typo shows now
         names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
         bound = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Store)}
         self.arguments = names - bound - {"x", "y", "inputs", "outputs", "written", "opset", "inside"}

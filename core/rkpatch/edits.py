@@ -36,7 +36,7 @@ class Journal:
         self._unlink(node)
         adopted: dict[Value, Value] = {}
         for old, new in zip(old_outputs, results):
-            if not new or not (old.is_output or old.readers):
+            if not new or not old.is_used:
                 continue
             is_fresh = new.producer in op.nodes and new not in adopted
             new = adopted.get(new, new)
@@ -79,7 +79,7 @@ class Journal:
     def _prune(self, values: list[Value]) -> None:
         while values:
             node = values.pop().producer
-            if node and not any(value.is_output or value.outputs for value in node.writes):
+            if node and not any(value.is_used for value in node.writes):
                 values += node.reads
                 self._unlink(node)
 

@@ -117,7 +117,7 @@ def _mean_and_std(options: Options, channels: Mapping[str, int]) -> tuple[PerCha
             f"Cannot read '{text}' for the model's {len(channels)} inputs of pictures. "
             "Write a mean for each channel and then the divisor, as in '128 128 128 128'."
         )
-    if 0 < (least := min(stds.values())[0]) < 1:  # some releases of the VIM3's SDK multiply by it
+    if 0 < (least := min(stds.values())[0]) < 1:  # some toolkits multiply by it
         raise UsageError(f"The last number of '{text}' divides here. To multiply by it, write {1 / least:.6g}.")
     return means, stds
 

@@ -42,7 +42,7 @@ class Job:
     progress: Progress
     dataset: Dataset = field(init=False)  # these two are there once the INTERFACE passes have run
     original: Graph = field(init=False)
-    noise: Sample = field(init=False)  # a raw sample that the model takes, for want of a dataset
+    noise: Sample = field(default_factory=dict)  # a raw sample that the model takes, for want of a dataset
     # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
     joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
     # Files to write beside the output, by suffix. None stands for one that this run does not have.

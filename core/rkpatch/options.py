@@ -51,6 +51,8 @@ class Options:
         return [Path(item) for item in named if isinstance(item, (str, os.PathLike))]
 
     def __post_init__(self) -> None:
+        if not isinstance(self.input_shape, Mapping):
+            raise UsageError('input_shape names its inputs, as in {"x": [1, 3, 8, 8]}; the name "" is the only one.')
         for name, shape in self.input_shape.items():
             if not all(isinstance(size, numbers.Integral) and size > 0 for size in shape):
                 raise UsageError(f"The shape of {name or 'the input'} must be whole sizes of 1 or more, not {shape}.")

@@ -9,7 +9,6 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import onnx
 
@@ -26,16 +25,14 @@ from rkpatch.options import Options
 from rkpatch.reading import ModelSource
 from rkpatch.registry import LOOSE, Registry, describe
 from rkpatch.report import Dropped, Obstacle, Report, Rewrite
-from rkpatch.rules import Rule
 from rkpatch.runtime import CannotRun
+from rkpatch.selection import check_names, selected
 from rkpatch.targets import Target
 
 log = logging.getLogger("rkpatch")
 
 ROUNDS = 8  # of simplifying and mending; each may reveal work for the other
 RULES = "the rules"
-
-Named = TypeVar("Named", Rule, Pass)
 
 
 class PassFailed(Exception):
@@ -57,7 +54,7 @@ def patch(
     """
     registry = registry or Registry(options.plugin)
     job = prepare(model, options, progress, registry=registry, target=target)
-    passes = _selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
+    passes = selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
     baseline = functools.cache(lambda: Baseline(job))  # run only once folding has shown that no tensor is too large
     as_given = obstacles.as_given(job.original, job.judge)
     blank, needed = job.report, {item.name for item in passes if item.is_needed}
@@ -97,9 +94,9 @@ def prepare(
 ) -> Job:
     """The first step of `patch`: read the model, freeze, cut and pin it, and check its samples."""
     target = target or registry.target(options.target, options.toolkit_version)
-    _check_names(options, registry)
+    check_names(options, registry)
     progress("Reading the model")
-    graph, rules = model if isinstance(model, Graph) else reading.load(model), _selected(registry.rules, options)
+    graph, rules = model if isinstance(model, Graph) else reading.load(model), selected(registry.rules, options)
     if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
         raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
     if options.precision not in (None, *target.precisions):
@@ -129,7 +126,7 @@ def prepare(
     limits.check_sizes(job.graph)
     job.original, job.dataset = job.graph, Dataset(job.graph.inputs, job.options)
     job.dataset.check(progress)
-    job.noise = job.dataset.raw_noise()
+    job.noise = job.noise or job.dataset.raw_noise()
     return job
 
 
@@ -230,35 +227,6 @@ def _set_ir_version(graph: Graph, opset_before: int, target: Target) -> None:
         version = max(min(needed, target.max_ir_version or needed), 8 * any(node.function for node in graph.nodes))
     graph.shell = copy.deepcopy(graph.shell)
     graph.shell.ir_version = version
-
-
-def _selected(items: Sequence[Named], options: Options) -> list[Named]:
-    """What `--only` and `--skip` leave. `--only` keeps the passes that rules, or the target, cannot do without."""
-
-    def is_in(item: Named, names: Sequence[str]) -> bool:
-        return item.name in names or item.plugin in names
-
-    only = [*options.only, *options.force] if options.only else []
-    return [
-        item
-        for item in items
-        if not is_in(item, options.skip)
-        and (
-            not only
-            or is_in(item, only)
-            or (isinstance(item, Pass) and (item.stage is Stage.SIMPLIFY or item.is_needed))
-        )
-    ]
-
-
-def _check_names(options: Options, registry: Registry) -> None:
-    rules = [rule.name for rule in registry.rules]
-    anything = [*rules, *(item.name for item in registry.passes), *(item.name for item in registry.plugins)]
-    for option, known in (("only", anything), ("skip", anything), ("force", rules), ("allow_inexact", rules)):
-        for name in getattr(options, option):
-            if name not in known:
-                flag = f"--{option.replace('_', '-')}"
-                raise UsageError(f"{flag} names {name}, which is unknown{suggest(name, known)}. See `rkpatch rules`.")
 
 
 def at_own_opset(job: Job, model: ModelSource) -> Job:

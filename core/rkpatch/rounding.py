@@ -2,40 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from rkpatch import runtime
-from rkpatch.compare import deviation
+from rkpatch.compare import TOLERANCE, deviation
 from rkpatch.graph import Graph
 from rkpatch.runtime import Sample
 
 JITTER = 1e-6  # a few of float32's last bits
 TRIALS, MARGIN = 3, 4
+FEW = 0.05  # of an output's elements, which near-ties may move even if the trials met hardly any
 LARGEST = 1 << 18  # elements of a weight that is shaken
 
 
-def rounding_allowance(graph: Graph, samples: Iterable[Sample]) -> list[float]:
-    """The `deviation` to excuse in each output: a few times what shaking the inputs' and weights' last bits causes.
+class Rounding:
+    """What shaking the last bits of a model's inputs and weights does to its outputs.
 
-    It is large where nearly equal numbers are subtracted, or where near-ties decide the order of rows.
+    That is much where nearly equal numbers are subtracted, or where near-ties decide a class or the order of rows.
     """
-    return [MARGIN * max(errors) for errors in zip(*(_moved(graph, sample) for sample in samples))]
+
+    def __init__(self, graph: Graph, samples: Sequence[Sample]) -> None:
+        self._graph, self._samples = graph, samples
+
+    def explains(self, output: str, got: Any, wanted: Any) -> bool:
+        """Whether `got` is within `TOLERANCE`, or else is off no further, and in no more elements, than by shaking."""
+        error, share = _movement(got, wanted)
+        if error <= TOLERANCE:
+            return True
+        furthest, most = self._shaken.get(output, (0, 0))
+        return error <= MARGIN * furthest and share <= MARGIN * most + FEW
+
+    @cached_property
+    def _shaken(self) -> dict[str, tuple[float, float]]:
+        found: dict[str, tuple[float, float]] = {}
+        with contextlib.suppress(runtime.CannotRun):
+            for name, (error, share) in (pair for sample in self._samples for pair in self._trials(sample)):
+                furthest, most = found.get(name, (0, 0))
+                found[name] = max(furthest, error), max(most, share)
+        return found
+
+    def _trials(self, sample: Sample) -> Iterator[tuple[str, tuple[float, float]]]:
+        graph, rng = self._graph, np.random.default_rng(0)
+        expected, fed = runtime.run(graph, sample), {value: sample[value.name] for value in graph.inputs}
+        weights = [v for v in graph.values() if v.is_constant and v.dtype == np.float32 and 4 < v.size < LARGEST]
+        for _ in range(TRIALS):
+            shaken = {
+                value: np.asarray(array * (1 + JITTER * rng.uniform(-1, 1, array.shape)), array.dtype)
+                for value, array in (fed | {weight: weight.values for weight in weights}).items()
+                if array.dtype.kind == "f"
+            }
+            results = runtime.compute(graph.outputs, fed | shaken)
+            yield from ((v.name, _movement(results[v], wanted)) for v, wanted in zip(graph.outputs, expected))
 
 
-def _moved(graph: Graph, sample: Sample) -> list[float]:
-    rng, expected = np.random.default_rng(0), runtime.run(graph, sample)
-    fed = {value: sample[value.name] for value in graph.inputs}
-    weights = {v: v.values for v in graph.values() if v.is_constant and v.dtype == np.float32 and 4 < v.size < LARGEST}
-    errors = [0.0] * len(expected)
-    for _ in range(TRIALS):
-        shaken = {
-            value: np.asarray(array * (1 + JITTER * rng.uniform(-1, 1, array.shape)), array.dtype)
-            for value, array in (fed | weights).items()
-            if array.dtype.kind == "f"
-        }
-        results = runtime.compute(graph.outputs, fed | shaken)
-        moved = [deviation(results[value], wanted) or 0 for value, wanted in zip(graph.outputs, expected)]
-        errors = list(map(max, errors, moved))
-    return errors
+def _movement(got: Any, wanted: Any) -> tuple[float, float]:
+    """The `deviation`, and the share of the elements that moved."""
+    error = deviation(got, wanted) or 0
+    are_alike = isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray) and got.shape == wanted.shape
+    if not (error and are_alike and wanted.dtype.kind in "biuf"):
+        return error, float(error > 0)
+    return error, 1 - np.isclose(got, wanted, TOLERANCE * (wanted.dtype.kind == "f"), JITTER, equal_nan=True).mean()

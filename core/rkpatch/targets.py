@@ -117,8 +117,7 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
             raise ValueError("it is in a newer format; upgrade rkpatch")
         base = Target(path.stem)
         if parent := data.pop("extends", None):
-            is_file = parent.endswith(".toml") or find is None
-            base = read_profile(path.parent / parent, find) if is_file or find is None else find(parent)
+            base = find(parent) if find and not parent.endswith(".toml") else read_profile(path.parent / parent, find)
         if data.pop("probed", False):  # new measurements replace all old ones; facts with a source stay
             base = dataclasses.replace(base, operators={}, limits=tuple(item for item in base.limits if item.source))
         return _extend(dataclasses.replace(base, name=path.stem), data)
@@ -128,9 +127,9 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
 
 def _extend(base: Target, data: dict[str, Any]) -> Target:
     _expect_keys(data, [item.name for item in dataclasses.fields(Target) if item.name != "installed"])
-    for key in data.keys() - {"operators", "limits", "cpu_operators", "precisions", "max_ir_version"}:
-        if type(data[key]) is not type(getattr(base, key)):
-            raise ValueError(f"{key} must be of type {type(getattr(base, key)).__name__}")
+    for key in data.keys() - {"operators", "limits", "cpu_operators", "precisions"}:
+        if type(data[key]) is not (kind := int if key == "max_ir_version" else type(getattr(base, key))):
+            raise ValueError(f"{key} must be of type {kind.__name__}")
     operators = {op: status for status, ops in data.get("operators", {}).items() for op in _names(ops)}
     limits = tuple(map(_limit, data.get("limits", ())))
     restated = {(limit.ops, limit.when.text) for limit in limits}
@@ -143,6 +142,8 @@ def _extend(base: Target, data: dict[str, Any]) -> Target:
     }
     target = dataclasses.replace(base, **data)
     _expect_keys([*operators.values(), *(limit.status for limit in limits), target.unlisted, target.custom], STATUSES)
+    if not target.precisions or not 1 <= target.min_opset <= target.max_opset <= schemas.NEWEST:
+        raise ValueError(f"it needs a precision, and min_opset and max_opset in order, from 1 to {schemas.NEWEST}")
     return dataclasses.replace(target, name=target.name.lower())
 
 
@@ -156,7 +157,7 @@ def _limit(data: dict[str, Any]) -> Limit:
 
 
 def _names(ops: Any) -> tuple[str, ...]:
-    if not isinstance(ops, list):
+    if not isinstance(ops, list) or not all(isinstance(op, str) for op in ops):
         raise ValueError(f'names come as a list, such as ["Conv"], not as {ops!r}')
     return tuple(ops)
 

@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 import rkpatch
-from rkpatch import (
-    TOLERANCE,
-    CannotRun,
-    Finding,
-    Graph,
-    Job,
-    Node,
-    Obstacle,
-    Sample,
-    Severity,
-    Stage,
-    Target,
-    graph_pass,
-)
+from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Target, graph_pass
 from rkpatch_batch.tracing import Tracer, Untraceable
 
 BATCHES = (2, 3)
@@ -30,7 +16,7 @@ ADVICE = "cut the model before it with --outputs, or pass --skip batch and calib
 
 def frozen_batch(target: Target, node: Node) -> Iterator[Finding]:
     """Importers size a recurrent layer's state, and some other results, for the model's own batch."""
-    is_cut = node.kind == "Split" and not all(part.is_output or part.readers for part in node.outputs)
+    is_cut = node.kind == "Split" and not all(part.is_used for part in node.outputs)
     if ("Slice" if is_cut else node.kind) in ("LSTM", "GRU", "RNN", *target.settings.get("frozen_batch", ())):
         yield Finding(Severity.BLOCKER, f"{node.op} is imported for one sample, and fails on a batch", ADVICE)
 
@@ -52,16 +38,23 @@ def batch_agnostic(job: Job) -> bool:
     axes = [tracer.lanes[value].axis if value in tracer.lanes else None for value in graph.outputs]
     samples = _samples(job)
     singles = [rkpatch.run(job.graph, sample) for sample in samples]
-    errors = {size: _batch_error(graph, samples[:size], singles[:size], axes) for size in BATCHES}
-    allowed = TOLERANCE
-    if max(errors.values()) > allowed:  # a batch is summed in another order, which some models feel
-        allowed = max(allowed, *rkpatch.rounding_allowance(job.graph, samples))
-    if failed := [size for size, error in errors.items() if error > allowed or error == math.inf]:
+    rounding = rkpatch.Rounding(job.graph, samples)  # a batch is summed in another order, which some models feel
+
+    def holds(candidate: Graph, size: int) -> bool:
+        stacked = zip(zip(*singles[:size]), axes)
+        expected = [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in stacked]
+        try:
+            results = rkpatch.run(candidate, _batch(samples[:size]))
+        except CannotRun:
+            return False
+        return all(map(rounding.explains, (value.name for value in graph.outputs), results, expected))
+
+    if failed := [size for size in BATCHES if not holds(graph, size)]:
         why = f"a batch of {failed[0]} gives other values than its samples one by one"
         report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=ADVICE))
         return False
 
-    if tracer.rewritten and _batch_error(job.original, samples[:2], singles[:2], axes) > allowed:
+    if tracer.rewritten and not holds(job.original, 2):
         report.obstacles += [
             Obstacle(node.origin, node.kind, Severity.BLOCKER, f"{node.kind} assumes a batch of one", ["batch"])
             for node in tracer.rewritten
@@ -83,11 +76,5 @@ def _samples(job: Job) -> list[Sample]:
     return [sample | scalars for sample in samples]
 
 
-def _batch_error(graph: Graph, samples: list[Sample], singles: list[list[np.ndarray]], axes: list[int | None]) -> float:
-    batch = {name: np.concatenate([s[name] for s in samples]) if a.ndim else a for name, a in samples[0].items()}
-    try:
-        results = rkpatch.run(graph, batch)
-    except CannotRun:
-        return math.inf
-    expected = [parts[0] if axis is None else np.concatenate(parts, axis) for parts, axis in zip(zip(*singles), axes)]
-    return max(rkpatch.deviation(got, wanted) or 0 for got, wanted in zip(results, expected))
+def _batch(samples: list[Sample]) -> Sample:
+    return {name: np.concatenate([s[name] for s in samples]) if a.ndim else a for name, a in samples[0].items()}

@@ -57,9 +57,10 @@ def cut_outputs(job: Job) -> bool:
         return False
     graph, before = job.graph, ", ".join(value.name for value in job.graph.outputs)
     computed = [value for value in graph.values() if value.producer]
-    graph.set_outputs([_find(name, computed, "--outputs", "computed tensor") for name in job.options.outputs])
+    names = dict.fromkeys(job.options.outputs)
+    graph.set_outputs([_find(name, computed, "--outputs", "computed tensor") for name in names])
     graph.sort()
-    job.report.interface.append(f"the outputs are {', '.join(job.options.outputs)} instead of {before}")
+    job.report.interface.append(f"the outputs are {', '.join(names)} instead of {before}")
     return True
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,8 +90,11 @@ def _take_apart(job: Job, whole: Job, found: Partition, seen: dict[Value, np.nda
     split = job.memo["split"] = Split(whole, before, after, tempfile.TemporaryDirectory(prefix="rkpatch-"))
     job.options = dataclasses.replace(options, input_shape=shapes, input_value={}, outputs=())
     if found.inputs != graph.inputs:
-        _record_samples(split, shapes)
-        job.options = dataclasses.replace(job.options, dataset=split.folder.name, mean=None, std=None)
+        job.noise = _handed_over(split, shapes, whole.dataset.normalize(whole.noise)) if not whole.dataset else {}
+        for index, sample in enumerate(whole.dataset.samples(len(whole.dataset))):
+            np.savez(Path(split.folder.name) / f"{index:06}.npz", *_handed_over(split, shapes, sample).values())
+        dataset = split.folder.name if whole.dataset else None
+        job.options = dataclasses.replace(job.options, dataset=dataset, mean=None, std=None, channel_mean_value=None)
     job.report.interface += whole.report.interface
     job.report.interface.append(
         f"the NPU's part, {found.share:.0%} of the work, goes from {_names(found.inputs)} to {_names(found.outputs)}"
@@ -109,25 +112,23 @@ def verify_parts(job: Job) -> bool:
     job.companions |= dict.fromkeys((".before.onnx", ".after.onnx", ".split.json"))
     if (split := job.memo.get("split")) is None:
         return False
-    errors = []
-    for sample in _samples(split.whole, SAMPLES):
+    samples = _samples(split.whole, SAMPLES)
+    rounding, errors, is_right = rkpatch.Rounding(split.whole.original, samples[:1]), [], True
+    for sample in samples:
         known = sample | _run(split.before, sample)
         if all(known[value.name].shape == value.shape for value in job.graph.inputs):
-            known |= _run(job.graph, known)
-            for name, (axis, parts) in job.joins.items():
-                known[name] = np.concatenate([known[part] for part in parts], axis)
-            known |= _run(split.after, known)
-            wanted = _run(split.whole.original, sample)
-            errors += [rkpatch.deviation(known[name], array, TOLERANCE) or 0 for name, array in wanted.items()]
+            wanted, patched = _run(split.whole.original, sample), _finish(split, job.graph, job.joins, known)
+            errors += [rkpatch.deviation(patched[name], array) or 0 for name, array in wanted.items()]
+            if max(errors) > TOLERANCE:  # what the rules do to the NPU's part is judged, and excused, as in any model
+                as_cut = _finish(split, job.original, {}, known)
+                is_right &= all(rounding.explains(name, as_cut[name], array) for name, array in wanted.items())
     if not errors:
         job.report.warnings.append("The parts are not verified together: no sample gives the NPU's part its shapes.")
-    elif max(errors) > TOLERANCE and not job.options.allow_inexact and not _is_as_unsteady(split.whole, max(errors)):
-        why = f"the parts together are off by {max(errors):.2g}"
-        job.report.obstacles.append(
-            Obstacle("(model)", "", Severity.BLOCKER, why, advice="cut the model with --outputs")
-        )
-    else:
+    elif is_right:
         job.report.notes.append(f"end to end, the parts are within {max(errors):.1g} of the whole model")
+    else:
+        why, advice = f"the parts together are off by {max(errors):.2g}", "cut the model with --outputs"
+        job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=advice))
 
     stages = [(".before.onnx", "host", split.before), ("", "npu", job.graph), (".after.onnx", "host", split.after)]
     job.companions |= {suffix: graph for suffix, _, graph in stages if suffix}
@@ -144,9 +145,11 @@ def verify_parts(job: Job) -> bool:
     return False
 
 
-def _is_as_unsteady(whole: Job, error: float) -> bool:
-    """Near-ties in a detector's ranking, say."""
-    return error <= max(rkpatch.rounding_allowance(whole.original, _samples(whole, 1))) < np.inf
+def _finish(split: Split, part: Graph, joins: Mapping[str, tuple[int, list[str]]], known: Sample) -> Sample:
+    """Go on from the host's first part to the model's outputs."""
+    known = known | _run(part, known)
+    known |= {name: np.concatenate([known[piece] for piece in pieces], axis) for name, (axis, pieces) in joins.items()}
+    return known | _run(split.after, known)
 
 
 def _samples(job: Job, most: int) -> list[Sample]:
@@ -169,16 +172,13 @@ def _observe(graph: Graph, sample: Sample) -> dict[Value, np.ndarray]:
         ) from failure
 
 
-def _record_samples(split: Split, shapes: dict[str, Sequence[int]]) -> None:
-    """What the host hands to the NPU, cut or padded to its shapes, as the dataset of the NPU's part."""
-    dataset = split.whole.dataset
-    samples: Iterator[Sample] = dataset.samples(len(dataset)) if dataset else iter(_samples(split.whole, 1))
-    for index, sample in enumerate(samples):
-        known, fitted = sample | _run(split.before, sample), []
-        for name, shape in shapes.items():
-            cut = known[name][tuple(slice(size) for size in shape)]
-            fitted.append(np.pad(cut, [(0, size - has) for size, has in zip(shape, cut.shape)]) if cut.ndim else cut)
-        np.savez(Path(split.folder.name) / f"{index:06}.npz", *fitted)
+def _handed_over(split: Split, shapes: Mapping[str, Sequence[int]], sample: Sample) -> Sample:
+    """What the host hands to the NPU, cut or padded to its shapes."""
+    known, fitted = sample | _run(split.before, sample), {}
+    for name, shape in shapes.items():
+        cut = known[name][tuple(slice(size) for size in shape)]
+        fitted[name] = np.pad(cut, [(0, size - has) for size, has in zip(shape, cut.shape)]) if cut.ndim else cut
+    return fitted
 
 
 def _run(graph: Graph | None, known: Sample) -> Sample:
