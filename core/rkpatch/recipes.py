@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,13 +71,14 @@ def _as_typed(key: str, value: Any, flag: Any, folder: Path) -> Any:
         if isinstance(item, list):
             return ",".join(map(text, item))
         is_path = key in PATHS or str(item).lower().endswith((".toml", ".npy"))
-        return str(folder / Path(str(item).replace("\\", "/")).expanduser()) if is_path else str(item)
+        return str(folder / os.path.expanduser(str(item).replace("\\", "/"))) if is_path else str(item)  # noqa: PTH111
 
     def named(name: str, item: Any) -> str:
         return f"{name}{SEPARATORS[key]}{item!r}" if key in SEPARATORS else f"{name}:{text(item)}"
 
     if isinstance(value, dict):
-        texts = [named(name, item) for name, item in value.items()]
+        several = {name: item if _is_nested(item) and key == "input-shape" else [item] for name, item in value.items()}
+        texts = [named(name, item) for name, items in several.items() for item in items]
     elif isinstance(value, list) and not (value and all(isinstance(item, (int, float)) for item in value)):
         texts = value
     else:
@@ -88,6 +90,10 @@ def _as_typed(key: str, value: Any, flag: Any, folder: Path) -> Any:
         texts = [name + colon + text(item) for name, colon, item in pairs]
     if flag.multiple:
         return texts
-    if isinstance(value, (list, dict)):
+    if isinstance(value, (list, dict)) and key != "channel-mean-value":
         raise ValueError(f"{key} takes one value")
-    return texts[0]
+    return "#".join(texts)  # as --channel-mean-value parts its inputs
+
+
+def _is_nested(item: Any) -> bool:
+    return isinstance(item, list) and bool(item) and all(isinstance(inner, list) for inner in item)

@@ -19,6 +19,7 @@ from rkpatch.engine import Engine
 from rkpatch.errors import Unfit
 from rkpatch.graph import Graph
 from rkpatch.judge import Judge
+from rkpatch.patterns import ANY
 from rkpatch.registry import Registry
 from rkpatch.rules import Rule
 from rkpatch.runtime import Sample
@@ -100,9 +101,12 @@ def check_rule(
 
 def check_declines(rule: Rule, model: str | onnx.ModelProto, because: str = "", *, opset: int | None = None) -> None:
     """Assert that `rule` leaves the model alone, for a reason that holds the words `because`."""
-    _, engine, _ = _force(rule, make_model(model) if isinstance(model, str) else model, opset, None)
+    model = make_model(model) if isinstance(model, str) else model
+    _, engine, _ = _force(rule, model, opset, None)
     assert not _was_used(rule, engine), f"{rule.name} fired"
     assert not engine.dropped, f"it did not decline, but was dropped: {list(engine.dropped.values())}"
+    named, present = {op for p in rule.patterns for op in p.ops}, {ANY, *(node.op_type for node in model.graph.node)}
+    assert named & present, f"the model has no operator of {' or '.join(rule.matches)}"
     reasons = "; ".join(reason for (_, name), reason in engine.declines.items() if name == rule.name)
     assert because in reasons, f"its reason is: {reasons or 'none'}"
 

@@ -3,12 +3,12 @@
 import functools
 
 import rkpatch
-from rkpatch_batch.batching import batch_agnostic, frozen_batch
+from rkpatch_batch.batching import batch_agnostic, frozen_batch, keep_batch_moves
 
 
-@rkpatch.hookimpl
+@rkpatch.hookimpl(tryfirst=True)  # before another pass finishes the graph
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [batch_agnostic]
+    return [keep_batch_moves, batch_agnostic]
 
 
 @rkpatch.hookimpl

@@ -7,8 +7,21 @@ from collections.abc import Iterator
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Finding, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Target, graph_pass
-from rkpatch_batch.tracing import Tracer, Untraceable
+from rkpatch import (
+    RESHAPES,
+    CannotRun,
+    Finding,
+    Graph,
+    Job,
+    Node,
+    Obstacle,
+    Sample,
+    Severity,
+    Stage,
+    Target,
+    graph_pass,
+)
+from rkpatch_batch.tracing import Tracer, Untraceable, trace_as_it_is
 
 BATCHES = (2, 3)
 ADVICE = "cut the model before it with --outputs, or pass --skip batch and calibrate one sample at a time"
@@ -21,20 +34,47 @@ def frozen_batch(target: Target, node: Node) -> Iterator[Finding]:
         yield Finding(Severity.BLOCKER, f"{node.op} is imported for one sample, and fails on a batch", ADVICE)
 
 
+@graph_pass(Stage.FINISH)
+def keep_batch_moves(job: Job) -> bool:
+    """Reshapes and Transposes that cancel for one sample may be what makes a model hold for many: put them back."""
+    original = job.original
+    if not _is_wanted(job) or _work(original) != _work(job.graph) or any(map(job.judge.findings, original.nodes)):
+        return False
+    if not trace_as_it_is(original.copy()):
+        return False
+    job.graph = original.copy()
+    job.graph.opset = job.judge.opset
+    return True
+
+
+def _work(graph: Graph) -> set[tuple[str, str, bool]]:
+    """The kinds of work that a graph does, apart from moves. Folding and fusing change it; merging repeats does not."""
+    nodes = [(node, all(value.is_constant for value in node.reads)) for node in graph.nodes]
+    return {
+        (node.kind, repr(sorted(node.attrs.items())), is_constant)
+        for node, is_constant in nodes
+        if is_constant or node.kind not in (*RESHAPES, "Transpose")
+    }
+
+
+def _is_wanted(job: Job) -> bool:
+    return job.target.calibrates_in_batches or job.options.batch_agnostic
+
+
 @graph_pass(Stage.LAST, needed=True)
 def batch_agnostic(job: Job) -> bool:
     """Write constant shapes that hold for any batch."""
-    if not (job.target.calibrates_in_batches or job.options.batch_agnostic):
+    if not _is_wanted(job):
         return False
     job.progress("Tracing the batch")
-    graph, report = job.graph.copy(), job.report
-    tracer = Tracer(graph)
     try:
-        tracer.trace()
+        tracer = trace_as_it_is(job.graph.copy()) or Tracer(job.graph.copy()).trace()
     except Untraceable as stop:
-        report.obstacles.append(Obstacle(stop.node.origin, stop.node.kind, Severity.BLOCKER, stop.why, advice=ADVICE))
+        node = stop.node
+        job.report.obstacles.append(Obstacle(node.origin, node.kind, Severity.BLOCKER, stop.why, advice=ADVICE))
         return False
 
+    graph, report = tracer.graph, job.report
     axes = [tracer.lanes[value].axis if value in tracer.lanes else None for value in graph.outputs]
     samples = _samples(job)
     singles = [rkpatch.run(job.graph, sample) for sample in samples]

@@ -38,6 +38,13 @@ def lanes_at(shape: Sequence[int], position: int) -> list[Lane]:
     return sorted((lane for lane in lanes if shape[lane.axis] % lane.outer == 0), key=lambda lane: shape[lane.axis] > 1)
 
 
+def output_lane(x: Batched) -> Lane:
+    """An output is its samples one after the other, on an axis of their own where it has one."""
+    shape, lane = x.value.shape, Lane(x.lane.axis)
+    likeliest = lanes_at(shape, lane.position(shape))[0]
+    return likeliest if shape[likeliest.axis] == 1 < shape[lane.axis] else lane
+
+
 def target(shape: Sequence[int], lane: Lane) -> list[int]:
     """A Reshape's target that holds for any batch."""
     return [-1 if axis == lane.axis else size for axis, size in enumerate(shape)]

@@ -24,30 +24,30 @@ class Untraceable(Exception):
 class Tracer:
     """Samples arrive stacked on axis 0 of every input, and leave stacked on one axis of every output."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, takes_any_lane: bool = False) -> None:
+        self.graph, self._takes_any_lane = graph, takes_any_lane  # as a Reshape states it; else only the likeliest
         self.lanes: dict[Value, Lane] = {value: Lane(0) for value in graph.inputs if value.rank}
         self.rewritten: list[Node] = []
 
-    def trace(self) -> None:
-        for node in list(self._graph.nodes):
+    def trace(self) -> Tracer:
+        for node in list(self.graph.nodes):
             if any(value in self.lanes for value in node.reads):
-                op = Builder(self._graph, node)
+                op = Builder(self.graph, node)
                 try:
                     with op.active():
                         self._visit(op, node)
                 except Decline as reason:
                     raise Untraceable(node, str(reason)) from None
-        self._graph.sort()
+        self.graph.sort()
+        return self
 
     def _visit(self, op: Builder, node: Node) -> None:
         results = self._reshape(op, node) if node.kind in RESHAPES else self._carry(op, node)
         outputs = node.writes
-        if any(old.is_output and new.lane.outer > 1 for old, new in zip(outputs, results)):
-            # An output must be its samples one after the other.
+        if any(old.is_output and new.lane != lanes.output_lane(new) for old, new in zip(outputs, results)):
             if not op.nodes:
                 results = _with_lanes(op.like(node), [result.lane for result in results])
-            results = [lanes.reshape(op, x, x.value.shape, Lane(x.lane.axis)) for x in results]
+            results = [lanes.reshape(op, x, x.value.shape, lanes.output_lane(x)) for x in results]
         if op.nodes or results[0].value is not outputs[0]:
             values = iter(result.value for result in results)
             rkpatch.replace(node, [next(values) if value else None for value in node.outputs], op)
@@ -61,8 +61,9 @@ class Tracer:
         if node.op == "Unsqueeze":  # a new axis of size 1 is not the batch's
             new = [axis % len(shape) for axis in node.arg("axes")]
             options = [lane for lane in options if lane.axis not in new]
-        if node.op == "Reshape" and options and node.arg("shape") == lanes.target(shape, options[0]):
-            return [Batched(node.output, options[0])]
+        for lane in options if self._takes_any_lane else options[:1]:
+            if node.op == "Reshape" and node.arg("shape") == lanes.target(shape, lane):
+                return [Batched(node.output, lane)]
         return [lanes.reshape(op, x, shape, next(iter(options), None))]
 
     def _carry(self, op: Builder, node: Node) -> list[Batched]:
@@ -161,6 +162,15 @@ class Tracer:
 
     def _batched(self, value: Value) -> Batched:
         return Batched(value, self.lanes[value])
+
+
+def trace_as_it_is(graph: Graph) -> Tracer | None:
+    """The lanes of a graph that already holds for any batch."""
+    try:
+        tracer = Tracer(graph, takes_any_lane=True).trace()
+    except Untraceable:
+        return None
+    return None if tracer.rewritten else tracer
 
 
 def _with_lanes(results: Value | list[Value], output_lanes: list[Lane]) -> list[Batched]:
