@@ -30,6 +30,7 @@ log = logging.getLogger("rkpatch")
 MAX_DEPTH = 32  # of rules that mend each other's nodes
 
 Stack = tuple[tuple[Rule, Hashable], ...]  # the rewrites that led to a node, each with the form that it replaced
+Choices = dict[Hashable, tuple[str, Rule | None]]  # by situation: the first node that was in it, and the best rule
 
 
 @dataclass
@@ -67,7 +68,8 @@ class Engine:
     def __post_init__(self) -> None:
         self._journal = Journal()
         self._verdicts: dict[Hashable, Verdict] = {}
-        self._stuck: dict[Hashable, str] = {}  # a node on which every rule failed, by its situation
+        self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
+        self._choices: Choices = {}  # for the nodes that rules make in one search, which would else be exponential
         self._drawn: set[Hashable] = set()
         self._to_force = [rule for rule in self.rules if rule.name in self.forced]
 
@@ -117,15 +119,27 @@ class Engine:
         return self._try(rule, match, ()) if match else None
 
     def _mend(self, node: Node, stack: Stack = ()) -> Chain | None:
-        """Apply the best chain for a node: the first that leaves no finding, or else the cheapest."""
+        """Apply the best chain for a node. The search is made once for all nodes in the same situation."""
         if not node.is_linked or not (findings := self.judge.findings(node)):
             return None
         log.debug("%s%s: %s", "  " * len(stack), node, "; ".join(finding.reason for finding in findings))
         candidates = list(self._candidates(node))
-        situation = None if stack else _situation(node, candidates, self.judge)
-        if twin := self._stuck.get(situation):
+        if not stack:
+            self._choices.clear()
+        elif Cost.of(findings).blockers:  # what fails here for a loop may be the only way elsewhere
+            return self._cheapest(node, candidates, stack)
+        situation, known = _situation(node, candidates, self.judge), self._choices if stack else self._stuck
+        if situation in known:
+            twin, choice = known[situation]
             self.declines |= {(node.name, r.name): self.declines.get((twin, r.name), "") for r, _ in candidates}
-            return None
+            return self._cheapest(node, [(rule, match) for rule, match in candidates if rule is choice], stack)
+        chain = self._cheapest(node, candidates, stack)
+        if stack or not chain:
+            known[situation] = node.name, chain.steps[0][0] if chain else None
+        return chain
+
+    def _cheapest(self, node: Node, candidates: Sequence[tuple[Rule, Match]], stack: Stack) -> Chain | None:
+        """Apply the first chain that leaves no finding, or else the cheapest."""
         best: tuple[Cost, Rule, Match] | None = None
         for rule, match in candidates:
             mark = self._journal.mark()
@@ -135,14 +149,17 @@ class Engine:
             if chain.cost >= Cost():
                 reason = f"it gains nothing: {left[0]}" if left else "it is inexact, and the node can run as it is"
                 self._decline(rule, match, reason if left or chain.cost.inexact else "it gains nothing", stack)
-            elif not rule.bundled or not (left or node.is_linked or chain.cost.inexact):
+            elif not rule.bundled or len(candidates) == 1 or not (left or node.is_linked or chain.cost.inexact):
                 return chain
             elif best is None or chain.cost < best[0]:
                 best = chain.cost, rule, match
             self._journal.rollback(mark)
-        if best is None and situation:
-            self._stuck[situation] = node.name
-        return self._try(best[1], best[2], stack) if best else None
+        if best is None or (chain := self._try(best[1], best[2], stack)) is None:
+            return None
+        if chain.cost >= Cost():  # choices made since the trial led elsewhere, and the sweeps must come to an end
+            self._journal.rollback(mark)
+            return None
+        return chain
 
     def _candidates(self, node: Node) -> Iterator[tuple[Rule, Match]]:
         for rule in self.rules:

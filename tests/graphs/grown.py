@@ -69,13 +69,14 @@ class Growth(random.Random):
 
 
 def grow(seed):
-    """A model of 3 to 12 layers with one or two inputs, and one or two outputs."""
+    """A model of up to 12 layers with one or two inputs, and one or two outputs."""
     g = Growth(seed)
     shape = [1, *(g.choice((1, 2, 3, 4, 4, 6, 8)) for _ in range(g.choice((1, 2, 2, 3, 3, 3, 4))))]
+    shape[-1] += math.prod(shape) == 1
     inputs = ["x", "z"][: g.choice((1, 1, 2))]
     g.arrays = {name: g.numbers.uniform(-1, 1, shape).astype(np.float32) for name in inputs}
     made, count = list(inputs), g.randint(3, 12)
-    while len(made) < len(inputs) + count:
+    for _ in range(100):
         before = len(g.nodes)
         try:
             y = g.choice(LAYERS)(g, made[-1] if g.random() < 0.85 else g.choice(made), made)
@@ -84,6 +85,8 @@ def grow(seed):
             made.append(y)
         except Exception:  # this opset, or this shape, has no such layer
             del g.nodes[before:]
+        if len(made) == len(inputs) + count:
+            break
     return g.model(g.nodes, inputs, dict.fromkeys([made[-1], g.choice(made[len(inputs) :])]))
 
 
