@@ -1,6 +1,11 @@
+import importlib
+import pkgutil
+
 import numpy as np
 import pytest
 
+import rkpatch
+import rkpatch_ops
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import defaults, fallback, padding, pointwise, slicing, trigonometry
 
@@ -80,3 +85,8 @@ def test_tanh_as_sigmoid():
         "(float[2,64] x) => (float[2,64] y) { y = Tanh(x) }",
         expected=lambda x: np.tanh(x),
     )
+
+
+def test_every_family_is_listed():
+    modules = [importlib.import_module(f"rkpatch_ops.{m.name}") for m in pkgutil.iter_modules(rkpatch_ops.__path__)]
+    assert set(rkpatch_ops.FAMILIES) == set(filter(rkpatch.rules_in, modules))
