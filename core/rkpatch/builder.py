@@ -68,12 +68,20 @@ class Builder:
 
         A change to None leaves that argument out. The result is a value, or a list if the node has several outputs.
         """
+        results = self.like_all(node, *inputs, **changes)
+        return results[0] if len(results) == 1 else results
+
+    def like_all(self, node: Node, *inputs: Any, **changes: Any) -> list[Value]:
+        """As `like`, but the result is always a list, with a value for each of the node's outputs."""
         if node.schema is None or node.bodies:
             raise Decline(f"{node.kind} is not a plain standard operator")
         given = [*inputs, *node.inputs[len(inputs) :]]
         wanted = [bool(value) for value in node.outputs]
-        results = self.at(node.opset).call(node.op, *given, outputs=wanted, **(node.attrs | changes))
-        return results[0] if len(results) == 1 else results
+        return self.at(node.opset).call(node.op, *given, outputs=wanted, **(node.attrs | changes))
+
+    def needs_respelling(self, node: Node) -> bool:
+        """Whether the output opset lacks `node` as it is written. A rule may leave that to be mended first."""
+        return self.opset not in node.opsets
 
     def respell(self, node: Node) -> list[Value]:
         """`node` as the output opset spells it. Declines, with the reason, if that opset cannot say the same."""
@@ -84,9 +92,7 @@ class Builder:
         if node.op == "Split" and "split" not in given:
             given = _with_split_sizes(given, len(node.outputs))
         wanted, extra = [bool(v) for v in node.outputs[: written.max_output]], node.outputs[written.max_output :]
-        require(
-            not any(v.is_output or v.readers for v in extra), f"{node.op}-{written.since_version} has fewer outputs"
-        )
+        require(not any(v.is_used for v in extra), f"{node.op}-{written.since_version} has fewer outputs")
         inputs, attrs = spelling.spell(given, meant, written, self._constant)
         try:
             results = self._add(node.op, inputs, attrs, self.opset, wanted)

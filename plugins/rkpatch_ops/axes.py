@@ -61,7 +61,7 @@ def four_dimensions(x: Value, run: Sequence[int]) -> tuple[list[int], int]:
 def axis_in_four_dimensions(op: Builder, node: Node) -> Value | None:
     """The same operator on a view with four dimensions."""
     x = node.inputs[0]
-    if x.rank == 4 or op.opset not in node.opsets:
+    if x.rank == 4 or op.needs_respelling(node):
         return None
     require(x.size > 0, "its input is empty")
     shape, axis = four_dimensions(x, along(node))
@@ -72,9 +72,9 @@ def axis_in_four_dimensions(op: Builder, node: Node) -> Value | None:
 def axis_moved_last(op: Builder, node: Node) -> list[Value] | None:
     """The same operator along the last axis, between two Transposes."""
     x, axes = node.inputs[0], along(node)
-    if axes[-1] == x.rank - 1 or op.opset not in node.opsets:
+    if axes[-1] == x.rank - 1 or op.needs_respelling(node):
         return None
     swap = list(range(x.rank))
     swap[axes[0]], swap[-1] = swap[-1], swap[axes[0]]
-    results = op.like(node, transpose(op, x, swap), axis=x.rank - 1)
-    return [transpose(op, result, swap) for result in (results if isinstance(results, list) else [results])]
+    results = op.like_all(node, transpose(op, x, swap), axis=x.rank - 1)
+    return [transpose(op, result, swap) for result in results]

@@ -40,8 +40,7 @@ def choose_in_float32(op: Builder, node: Node) -> list[Value] | None:
     if narrow.name not in NARROW or (node.op in ("Gather", "GatherND") and node.inputs[0].is_constant):
         return None  # a table stays small
     wide = [op.Cast(x, to=np.float32) if x and x.dtype == narrow else x for x in node.inputs[first:]]
-    results = op.like(node, *node.inputs[:first], *wide)
-    pairs = zip(node.outputs, results if isinstance(results, list) else [results])
+    pairs = zip(node.outputs, op.like_all(node, *node.inputs[:first], *wide))
     return [op.Cast(new, to=old.dtype) if old and new.dtype != old.dtype else new for old, new in pairs]
 
 

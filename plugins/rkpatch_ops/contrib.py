@@ -27,8 +27,8 @@ def operands(node: Node, count: int) -> list[Value]:
     return [*node.inputs, *(Variable() for _ in range(count))][:count]
 
 
-def is_used(*values: Value) -> bool:
-    return any(value.is_output or value.readers for value in values)
+def any_used(*values: Value) -> bool:
+    return any(value.is_used for value in values)
 
 
 @rule("FusedMatMul", domain=MICROSOFT)
@@ -84,14 +84,14 @@ def quick_gelu(op: Builder, node: Node) -> Value:
 @rule("SimplifiedLayerNormalization")
 def simplified_layer_normalization(op: Builder, node: Node) -> Value:
     """RMSNormalization, under the name that ONNX Runtime gave it first."""
-    require(not is_used(*node.outputs[1:]), "its statistics are used")
+    require(not any_used(*node.outputs[1:]), "its statistics are used")
     return op.RMSNormalization(*node.inputs, axis=node.arg("axis", -1), epsilon=node.arg("epsilon", 1e-5))
 
 
 @rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(op: Builder, node: Node) -> list[Value | None]:
     """LayerNormalization(x + bias + skip), or RMSNormalization of it."""
-    require(not is_used(*node.outputs[1:3]), "its statistics are used")
+    require(not any_used(*node.outputs[1:3]), "its statistics are used")
     is_simplified = "Simplified" in node.op
     x, skip, *weights, bias = operands(node, 4 if is_simplified else 5)
     total = (x + bias if bias else x) + skip

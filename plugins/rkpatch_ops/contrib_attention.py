@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.contrib import MICROSOFT, is_used, operands
+from rkpatch_ops.contrib import MICROSOFT, any_used, operands
 from rkpatch_ops.heads import SHUT, after, distances, flags, merge_heads, repeat_heads, similarity, split_heads
 from rkpatch_ops.layout import narrow, reshape
 from rkpatch_ops.rotary import rotate
@@ -24,7 +24,7 @@ def projected_attention(op: Builder, node: Node) -> list[Value | None]:
     if past:
         k, v = (after(op, reshape(op, old, old.shape[1:]), new) for old, new in zip(pieces(op, past, 0, 2), (k, v)))
     y, _ = _attend(op, node, q, k, v, mask, added)
-    present = op.Concat(op.Unsqueeze(k, [0]), op.Unsqueeze(v, [0]), axis=0) if is_used(*node.outputs[1:]) else None
+    present = op.Concat(op.Unsqueeze(k, [0]), op.Unsqueeze(v, [0]), axis=0) if any_used(*node.outputs[1:]) else None
     return [y, present]
 
 
@@ -48,7 +48,7 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     """Causal attention with grouped heads, whose new keys and values are written into a cache."""
     q, k, v, past_key, past_value, last, total, cos, sin, positions, added = operands(node, 11)
     extras = any(node.inputs[11:]) or any(node.arg(name, 0) > 0 for name in ("smooth_softmax", "sliding_window_cache"))
-    require(not (extras or is_used(*node.outputs[3:])), "it has sinks, norms or a special cache")
+    require(not (extras or any_used(*node.outputs[3:])), "it has sinks, norms or a special cache")
     require(node.arg("causal", 1), "it is not causal")
     heads, groups, (batch, queries, _) = node.arg("num_heads"), node.arg("kv_num_heads"), q.shape
     if not k:

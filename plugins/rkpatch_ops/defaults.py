@@ -10,7 +10,7 @@ from rkpatch import Builder, Decline, InvalidNode, Node, Value, rule
 
 
 def _is_plain(op: Builder, node: Node) -> bool:
-    return op.opset in node.opsets and not node.bodies  # one from another opset is respelled first
+    return not op.needs_respelling(node) and not node.bodies
 
 
 @rule("*")

@@ -23,8 +23,7 @@ def softmax_from_parts(
     op: Builder, node: Node, x: Value, e: Value, total: Value, divisor: Value, shift: Value | None = None
 ) -> Value:
     """exp(x - max(x)) / sum(exp(x - max(x))) is one Softmax, with or without the maximum."""
-    assert total.producer is not None
-    axes = reduced_axes(total.producer)
+    axes = reduced_axes(total.node)
     require(bool(axes) and axes == list(range(axes[0], axes[-1] + 1)), "the sum is not over neighbouring axes")
     is_shared = all(_unexpanded(v).shape == kept_shape(x, axes) for v in (divisor, shift) if v)
     require(is_shared and node.output.shape == x.shape, "the sum or the maximum does not line up with its rows")
@@ -39,7 +38,7 @@ def _unexpanded(x: Value) -> Value:
 @rule("Softmax", "LogSoftmax")
 def softmax_in_parts(op: Builder, node: Node) -> Value | None:
     """exp(x - max(x)) / sum(exp(x - max(x))), or its logarithm"""
-    if op.opset not in node.opsets:
+    if op.needs_respelling(node):
         return None
     x, axes = node.inputs[0], along(node)
     require(math.prod(x.shape[axis] for axis in axes) <= MAX_ROW, f"its rows are longer than {MAX_ROW}")

@@ -19,9 +19,7 @@ SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
 @rule("Where(IsNaN(p := Softmax(scores)), _, p)")
 def softmax_without_nan_guard(op: Builder, node: Node, p: Value, scores: Value) -> Value:
     """PyTorch guards attention against rows that are masked whole. Where none can be, the guard does nothing."""
-    softmax = p.producer
-    assert softmax is not None
-    require(softmax.arg("axis") % p.rank == p.rank - 1 and _has_finite_rows(scores), "a whole row may be masked")
+    require(p.node.arg("axis") % p.rank == p.rank - 1 and _has_finite_rows(scores), "a whole row may be masked")
     return p
 
 
@@ -90,8 +88,8 @@ def choice_without_not(op: Builder, node: Node, c: Value, a: Value, b: Value) ->
 @rule("Cast(Not(a))", "Cast((And | Or | Xor)(a, b))")
 def logic_on_numbers(op: Builder, node: Node, a: Value, b: Value | None = None) -> Value | None:
     """Flags that end as floats are combined as floats: 1 - a, a * b, a + b - a * b, (a - b)^2"""
-    logic, dtype = node.inputs[0].producer, node.output.dtype
-    if not is_float(node.output) or logic is None:
+    logic, dtype = node.inputs[0].node, node.output.dtype
+    if not is_float(node.output):
         return None
     a = cast(op, a, dtype)
     return op.Sub(1, a) if b is None else _combine(logic.op, a, cast(op, b, dtype))

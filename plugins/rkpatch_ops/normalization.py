@@ -29,7 +29,7 @@ WRITTEN_OUT = [
 def rows_as_batch(op: Builder, node: Node) -> Value | None:
     """The same normalisation of the last axis, with each row as a sample of its own."""
     x, *weights = filter(None, node.inputs)
-    if x.rank < 3 or along(node) != [x.rank - 1] or len(node.outputs) > 1 or op.opset not in node.opsets:
+    if x.rank < 3 or along(node) != [x.rank - 1] or len(node.outputs) > 1 or op.needs_respelling(node):
         return None
     require(all(weight.rank == 1 for weight in weights), "its weights differ from row to row")
     return reshape(op, op.like(node, _rows(op, x), axis=-1), x.shape)
@@ -40,7 +40,7 @@ def written_out_rows_as_batch(
     op: Builder, node: Node, x: Value, power: Value, epsilon: Value, mean: Value | None = None, d: Value | None = None
 ) -> Value | None:
     """A layer or RMS normalisation that is written out, with each row as a sample of its own."""
-    means = [value.producer for value in (mean, power) if value and value.producer]
+    means = [value.node for value in (mean, power) if value]
     is_by_row = all(reduced_axes(item) == [x.rank - 1] and item.arg("keepdims") for item in means)
     if x.rank < 3 or not is_by_row or (number := uniform(epsilon)) is None or node.output.shape != x.shape:
         return None

@@ -35,8 +35,7 @@ def crop_before_pad(op: Builder, node: Node) -> Value | None:
 @rule("AveragePool(padded := Pad(x, ...))")
 def pad_into_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value:
     """Zeros around the picture become pads of the pool that count."""
-    pad = padded.producer
-    assert pad is not None
+    pad = padded.node
     margins = _margins(pad)
     require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
     require(margins.min() >= 0 and not margins[:2].any(), "it crops, or pads the batch or the channels")
@@ -87,7 +86,7 @@ def _margins(node: Node) -> np.ndarray:
     """The pads before and after, for every axis."""
     rank = node.inputs[0].rank
     margins = np.zeros((rank, 2), np.int64)
-    margins[node.arg("axes", list(range(rank)))] = np.reshape(node.arg("pads") or node.arg("paddings"), (2, -1)).T
+    margins[node.arg("axes", list(range(rank)))] = np.reshape(node.arg("pads"), (2, -1)).T
     return margins
 
 

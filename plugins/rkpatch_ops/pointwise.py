@@ -24,7 +24,7 @@ def _operands(node: Node) -> list[Value]:
 @rule(*BROADCASTING, *UNARY)
 def pointwise_in_four_dimensions(op: Builder, node: Node) -> Value | None:
     """The same operator on views with four dimensions. A vector is cut into rows, if they come out even."""
-    if op.opset not in node.opsets or node.opset < 7:
+    if op.needs_respelling(node) or node.opset < 7:
         return None
     shape, operands = node.output.shape, _operands(node)
     require(node.output.size > 0, "its output is empty")
@@ -70,7 +70,7 @@ def constant_at_full_rank(op: Builder, node: Node) -> Value | None:
 @rule(*BROADCASTING)
 def broadcast_by_expanding(op: Builder, node: Node) -> Value | None:
     """The same operator, with an Expand for each computed operand that it would broadcast."""
-    if op.opset not in node.opsets or node.opset < 7:
+    if op.needs_respelling(node) or node.opset < 7:
         return None
     shape = node.output.shape
     expanded = [x if x.is_constant or x.shape == shape else op.Expand(x, shape) for x in node.inputs]

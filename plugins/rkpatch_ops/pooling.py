@@ -102,7 +102,7 @@ def max_pool_indices(op: Builder, node: Node) -> list[Value] | Value | None:
         return None
     (x,), indices, window = node.inputs, node.outputs[1], spans(node)
     y = op.at(node.opset).MaxPool(x, **(node.attrs | {"storage_order": None}))
-    if not indices.is_output and not indices.readers:
+    if not indices.is_used:
         return y
     require(math.prod(span.kernel for span in window) <= MAX_TAPS, f"the kernel has more than {MAX_TAPS} taps")
     sizes, order = x.shape[2:], "F" if node.arg("storage_order") else "C"

@@ -56,8 +56,7 @@ def dynamic_product_in_float(
     op: Builder, node: Node, x: Value, product: Value, scale: Value, bias: Value | None = None
 ) -> Value:
     """x @ ((w - zero) * scale) + bias, or the same convolution, without the rounding of x."""
-    integer = product.producer
-    assert integer is not None
+    integer = product.node
     _, weights, _, zero = _padded(integer, 4)
     if integer.op == "ConvInteger":
         require(scale.size == 1 or scale.shape[-3:] == (weights.shape[0], 1, 1), "the scales are not the filters'")
@@ -125,10 +124,9 @@ def packed_matmul_in_float(op: Builder, node: Node) -> Value:
 @rule("DequantizeLinear(rows := Gather(table, indices), scale, ...)")
 def embedding_in_float(op: Builder, node: Node, rows: Value, table: Value, indices: Value, scale: Value) -> Value:
     """A Gather from the table (q - zero) * scale."""
-    assert rows.producer is not None
     require(table.is_constant and scale.size == 1, "it is not a lookup in a table with one scale")
     require(node.output.dtype == np.float32, "the result is not float32")
-    return op.like(rows.producer, _real(op, table, scale, _padded(node, 3)[2], 0), indices)
+    return op.like(rows.node, _real(op, table, scale, _padded(node, 3)[2], 0), indices)
 
 
 def _per_element(op: Builder, node: Node) -> tuple[Value, Value | None]:

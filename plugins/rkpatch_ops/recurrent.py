@@ -66,7 +66,7 @@ def recurrence_with_all_outputs(op: Builder, node: Node) -> list[Value] | None:
 @rule("RNN", "GRU", "LSTM")
 def last_state_from_sequence(op: Builder, node: Node) -> list[Value] | None:
     """Y_h is the step of Y that each direction reaches last."""
-    if node.output.is_output or node.output.readers or node.arg("layout"):
+    if node.output.is_used or node.arg("layout"):
         return None
     require(not node.input("sequence_lens"), "its sequences may end early")
     y, _, *cell = _again(op, node)

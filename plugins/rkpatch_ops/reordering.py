@@ -21,18 +21,17 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
 
     The anchors lie as a picture meanwhile, since some layers fail on rows of more than 8192.
     """
-    assert shares.producer and mean.producer
     axis, ranges = _cuts(node)
     batch, sides, count, anchors = bins.shape if bins.rank == 4 else (0, 0, 0, 0)
-    is_head = node.inputs[0].shape == (batch, sides, anchors) and mean.producer.inputs[1].shape == (1, count, 1, 1)
-    is_head &= mean.producer.inputs[0].shape == (batch, count, sides, anchors) and axis == 1
-    require(is_head and shares.shape[shares.producer.arg("axis")] == count, "it is not the expected value of bins")
+    is_head = node.inputs[0].shape == (batch, sides, anchors) and mean.node.inputs[1].shape == (1, count, 1, 1)
+    is_head &= mean.node.inputs[0].shape == (batch, count, sides, anchors) and axis == 1
+    require(is_head and shares.shape[shares.node.arg("axis")] == count, "it is not the expected value of bins")
     width = max(size for size in range(1, math.isqrt(anchors) + 1) if anchors % size == 0)
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
     for start, stop in ranges:
         picked = op.Conv(row, np.eye(sides * count)[start * count : stop * count, :, None, None])
         picture = op.Reshape(picked, [batch * (stop - start), count, anchors // width, width])
-        pieces.append(op.Reshape(op.like(mean.producer, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
+        pieces.append(op.Reshape(op.like(mean.node, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
     return pieces
 
 
@@ -64,16 +63,14 @@ def _cuts(node: Node) -> tuple[int, list[tuple[int, int]]]:
 def product_transposed_last(op: Builder, node: Node, v: Value, turned: Value, p: Value) -> Value:
     """V P^T = (P V^T)^T"""
     swap = [*range(p.rank - 2), p.rank - 1, p.rank - 2]
-    assert turned.producer is not None
-    require(v.rank == p.rank and turned.producer.arg("perm") == swap, "it is not a product with a transposed matrix")
+    require(v.rank == p.rank and turned.node.arg("perm") == swap, "it is not a product with a transposed matrix")
     return op.Transpose(p @ op.Transpose(v, perm=swap), perm=swap)
 
 
 @rule("Gemm(scaled := Mul(_, _), ...)", "Gemm(Reshape(scaled := Mul(_, _), _), ...)")
 def rows_scaled_last(op: Builder, node: Node, scaled: Value) -> Value:
     """(m * X) W + b = m * (X W) + b, for a constant m with one number for each row."""
-    assert scaled.producer is not None
-    x, factor = sorted(scaled.producer.inputs, key=lambda value: value.is_constant)
+    x, factor = sorted(scaled.node.inputs, key=lambda value: value.is_constant)
     rows, width = node.inputs[0].shape
     is_by_row = (
         x.shape == scaled.shape and x.shape[-1] == width and factor.shape[-1:] == (1,) and not node.arg("transA")

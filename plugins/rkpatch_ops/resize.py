@@ -54,7 +54,7 @@ def resize_since_11(op: Builder, node: Node) -> Value | None:
 @rule("Upsample", "Resize")
 def resize_before_11(op: Builder, node: Node) -> Value | None:
     """The older Resize, or Upsample, where their asymmetric coordinates sample at the same places."""
-    if not 7 <= op.opset < 11 or op.opset in node.opsets:
+    if not 7 <= op.opset < 11 or not op.needs_respelling(node):
         return None
     mode, scales = node.arg("mode").removeprefix("bi"), node.arg("scales")
     is_plain = node.arg(COORDINATES, "asymmetric") == "asymmetric" and not node.arg("axes")

@@ -23,7 +23,8 @@ def rotate(op: Builder, x: Value, cos: Value, sin: Value, width: int, interleave
     """Turn heads of this width, packed or not, by angles of the shape [batch, length, pairs]."""
     heads = x if x.rank == 4 else reshape(op, x, [*x.shape[:2], x.shape[2] // width, width])
     cos, sin = (op.Unsqueeze(table, [1 if x.rank == 4 else 2]) for table in (cos, sin))
-    return reshape(op, (_turn_neighbours if interleaved else _turn_halves)(op, heads, cos, sin), x.shape)
+    turned = _turn_neighbours(heads, cos, sin) if interleaved else _turn_halves(op, heads, cos, sin)
+    return reshape(op, turned, x.shape)
 
 
 def _turn_halves(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
@@ -33,7 +34,7 @@ def _turn_halves(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
     return op.Concat(a * cos - b * sin, a * sin + b * cos, *rest, axis=3)
 
 
-def _turn_neighbours(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
+def _turn_neighbours(x: Value, cos: Value, sin: Value) -> Value:
     """Small matrices swap the neighbours and spread the angles, which needs no strided slice and no fifth axis."""
     half, width = cos.shape[3], x.shape[3]
     spread = np.pad(np.eye(half).repeat(2, 1), [(0, 0), (0, width - 2 * half)])

@@ -59,7 +59,7 @@ def max_as_relu(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
 @rule("Hardmax")
 def hardmax(op: Builder, node: Node) -> Value | None:
     """1 where an element's place is argmax(x), else 0"""
-    if op.opset not in node.opsets:
+    if op.needs_respelling(node):
         return None
     (x,), (axis, *others) = node.inputs, along(node)
     require(not others, "it works on several axes")

@@ -73,11 +73,10 @@ def slice_axis_by_axis(op: Builder, node: Node) -> Value:
 @rule("(Add | Div | Mul | Sub)(part := (Slice | Split)(whole, ...), k)")
 def arithmetic_before_cut(op: Builder, node: Node, part: Value, whole: Value, k: Value) -> Value | None:
     """f(x[a:b], k) = f(x, k)[a:b], for a constant number k."""
-    cut = part.producer
-    if cut is None or not k.is_constant or k.size != 1 or k.rank > part.rank:
+    if not k.is_constant or k.size != 1 or k.rank > part.rank:
         return None
-    parts = op.like(cut, op.call(node.op, whole, k))
-    return parts[cut.outputs.index(part)] if isinstance(parts, list) else parts
+    cut = part.node
+    return op.like_all(cut, op.call(node.op, whole, k))[cut.outputs.index(part)]
 
 
 @rule("Slice")
@@ -162,7 +161,7 @@ def as_reshape(op: Builder, node: Node) -> Value:
 @rule("Dropout")
 def no_dropout(op: Builder, node: Node) -> list[Value]:
     """x, and a mask that keeps everything."""
-    x, masks = node.inputs[0], [mask for mask in node.outputs[1:] if mask.readers or mask.is_output]
+    x, masks = node.inputs[0], [mask for mask in node.outputs[1:] if mask.is_used]
     require(not node.arg("training_mode") or not node.arg("ratio"), "it is in training mode")
     require(not masks or node.opset >= 12, "before opset 12, runtimes differ on what its mask holds")
     return [x, *(op.Expand(op.constant(True), x.shape) for _ in masks)]

@@ -8,4 +8,4 @@ from rkpatch import Builder, Node, Value, rule
 @rule("*")
 def respell(op: Builder, node: Node) -> list[Value] | None:
     """The same operator as the output opset spells it: attributes become inputs, or inputs attributes."""
-    return None if op.opset in node.opsets or node.bodies else op.respell(node)
+    return op.respell(node) if op.needs_respelling(node) and not node.bodies else None
