@@ -9,6 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.lattice import LONG_AXIS, excerpt, resized, sift
 from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.picking import sliced
 
 MAX_DEPTH = 512  # channels up to which a one-hot kernel, which has their square in weights, is small
 ROW = 15  # so that the kernel that trims one is short
@@ -105,9 +106,5 @@ def _require_convolvable(x: Value) -> None:
 
 def _kept(node: Node) -> list[range]:
     """The positions that a Slice keeps on every axis."""
-    kept, starts = [range(size) for size in node.inputs[0].shape], node.arg("starts")
-    axes, steps = node.arg("axes", range(len(starts))), node.arg("steps", [1] * len(starts))
-    for axis, start, end, step in zip(axes, starts, node.arg("ends"), steps):
-        kept[axis] = kept[axis][start:end:step]
-    require(kept and all(kept), "the slice is empty")
-    return kept
+    named = sliced(node)
+    return [named.get(axis, range(size)) for axis, size in enumerate(node.inputs[0].shape)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rkpatch import Builder, Node, Value, rule
+from rkpatch_ops.numeric import cast
 
 # These only move, choose or compare elements, so any type that holds the elements gives the same result.
 CHOOSING = (
@@ -29,7 +30,7 @@ def one_cast(op: Builder, node: Node, between: Value, x: Value) -> Value | None:
     is_rounded = x.dtype.itemsize == 8 and x.dtype.kind != between.dtype.kind  # NumPy calls int64 to float64 safe
     if is_rounded or not np.can_cast(x.dtype, between.dtype) or not {x.dtype.kind, node.output.dtype.kind} <= {*"biuf"}:
         return None
-    return x if x.dtype == node.output.dtype else op.Cast(x, to=node.output.dtype)
+    return cast(op, x, node.output.dtype)
 
 
 @rule(*CHOOSING)
@@ -41,7 +42,7 @@ def choose_in_float32(op: Builder, node: Node) -> list[Value] | None:
         return None  # a table stays small
     wide = [op.Cast(x, to=np.float32) if x and x.dtype == narrow else x for x in node.inputs[first:]]
     pairs = zip(node.outputs, op.like_all(node, *node.inputs[:first], *wide))
-    return [op.Cast(new, to=old.dtype) if old and new.dtype != old.dtype else new for old, new in pairs]
+    return [cast(op, new, old.dtype) if old else new for old, new in pairs]
 
 
 @rule("ReduceSum")

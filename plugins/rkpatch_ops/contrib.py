@@ -9,6 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, Variable, require, rule
 from rkpatch_ops.layout import narrow, transpose
 from rkpatch_ops.matrices import scaled_product, swap
+from rkpatch_ops.numeric import scaled
 
 MICROSOFT = "com.microsoft"
 EPSILON = 1e-12  # the default of these normalisations
@@ -23,7 +24,7 @@ PARAMETERS: dict[str, tuple[str, ...]] = {
 
 
 def operands(node: Node, count: int) -> list[Value]:
-    """The first inputs of an operator that has no schema here. Those that are left out are false."""
+    """A node's first inputs, for an operator that may have no schema here. Those that are left out are false."""
     return [*node.inputs, *(Variable() for _ in range(count))][:count]
 
 
@@ -77,8 +78,8 @@ def fused_gelu(op: Builder, node: Node) -> Value:
 @rule("QuickGelu", domain=MICROSOFT)
 def quick_gelu(op: Builder, node: Node) -> Value:
     """x * sigmoid(alpha x)"""
-    (x,), alpha = node.inputs, node.arg("alpha", 1.702)
-    return x * op.Sigmoid(x if alpha == 1 else x * alpha)
+    (x,) = node.inputs
+    return x * op.Sigmoid(scaled(x, node.arg("alpha", 1.702)))
 
 
 @rule("SimplifiedLayerNormalization")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from rkpatch import Builder, Node, Value, definition, rule
+from rkpatch_ops.numeric import cast
 
 
 @rule("CastLike")
 def cast_like(op: Builder, node: Node) -> Value:
     """A Cast to the other input's type."""
     x, like = node.inputs
-    return x if x.dtype == like.dtype else op.Cast(x, to=like.dtype)
+    return cast(op, x, like.dtype)
 
 
 @rule("*")

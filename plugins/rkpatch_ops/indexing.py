@@ -8,7 +8,8 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops import picking
-from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.layout import join, narrow, reshape, transpose
+from rkpatch_ops.numeric import cast
 
 MAX_RUNS = 64  # slices that one Gather may become
 MAX_SELECTOR = 1 << 18  # elements of a matrix of zeros and ones
@@ -27,7 +28,7 @@ def indices_from_zero(op: Builder, node: Node) -> Value | None:
 def int64_indices(op: Builder, node: Node) -> Value | None:
     """The same node, with its indices cast to int64."""
     x, indices = node.inputs[:2]
-    return None if indices.dtype == np.int64 else op.like(node, x, picking.as_int64(op, indices))
+    return None if indices.dtype == np.int64 else op.like(node, x, cast(op, indices, np.int64))
 
 
 @rule("Gather")
@@ -49,7 +50,7 @@ def gather_as_slices(op: Builder, node: Node) -> Value | None:
     axis = node.arg("axis") % x.rank
     stretches = picking.runs(indices.values % x.shape[axis])
     require(len(stretches) <= MAX_RUNS, f"it would take more than {MAX_RUNS} slices")
-    return reshape(op, picking.join(op, [narrow(op, x, axis, *run) for run in stretches], axis), node.output.shape)
+    return reshape(op, join(op, [narrow(op, x, axis, *run) for run in stretches], axis), node.output.shape)
 
 
 @rule("Gather")

@@ -24,3 +24,7 @@ def narrow(op: Builder, x: Value, axis: int, start: int, stop: int, step: int = 
     if range(x.shape[axis])[start:stop:step] == range(x.shape[axis]):
         return x
     return op.Slice(x, [start], [stop], [axis % x.rank], [step])
+
+
+def join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)

@@ -13,6 +13,7 @@ from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.einsum import contract
 from rkpatch_ops.heads import flags
 from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.numeric import scaled
 from rkpatch_ops.steps import pieces
 
 MAX_DEPTH = 8192  # of the sum that one product takes
@@ -26,7 +27,7 @@ def gemm_with_plain_factors(op: Builder, node: Node) -> Value | None:
     c = _gemm_term(node)
     if a.rank != 2 or not b.is_constant or a.dtype.kind != "f":
         return None
-    weight = _scaled(b if node.arg("transB") else swap(op, b), node.arg("alpha"))
+    weight = scaled(b if node.arg("transB") else swap(op, b), node.arg("alpha"))
     bias = op.constant(np.zeros(weight.shape[0]), a.dtype)
     if c and c.is_constant and math.prod(c.shape[:-1]) == 1:
         bias, c = bias + reshape(op, c, [c.size]), None
@@ -46,7 +47,7 @@ def gemm_as_matmul(op: Builder, node: Node) -> Value:
 
 def _gemm_term(node: Node) -> Value | None:
     c, beta = node.input("C"), node.arg("beta")
-    return _scaled(c, beta) if c and beta else None
+    return scaled(c, beta) if c and beta else None
 
 
 def swap(op: Builder, x: Value) -> Value:
@@ -57,12 +58,8 @@ def swap(op: Builder, x: Value) -> Value:
 def scaled_product(a: Value, b: Value, alpha: float) -> Value:
     """alpha A B. The factor goes into a weight, or else to where it keeps the numbers small."""
     if b.is_constant:
-        return a @ _scaled(b, alpha)
-    return _scaled(a, alpha) @ b if a.is_constant or abs(alpha) < 1 else _scaled(a @ b, alpha)
-
-
-def _scaled(x: Value, factor: float) -> Value:
-    return x if factor == 1 else x * factor
+        return a @ scaled(b, alpha)
+    return scaled(a, alpha) @ b if a.is_constant or abs(alpha) < 1 else scaled(a @ b, alpha)
 
 
 @rule("MatMul")

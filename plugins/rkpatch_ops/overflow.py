@@ -23,6 +23,7 @@ from rkpatch import (
     Value,
     graph_pass,
 )
+from rkpatch_ops.normalization import SPREAD, SQUARES
 from rkpatch_ops.scaling import TINY, Scaled, at, least_exponent, peak, scaled
 
 LIMIT = float(np.finfo(np.float16).max)
@@ -31,9 +32,9 @@ SAMPLES = 200
 HARM = 0.05  # deviation of an output from which an overflow matters
 TO_SOFTMAX = {"Add", "Cast", "Expand", "Mul", "Reshape", "Slice", "Unsqueeze", "Where"}
 NORMALIZATIONS = [
-    Pattern(f"Div(d := {deviation}, Sqrt(Add(ReduceMean(square := {square}, ...), epsilon)))")
+    Pattern(f"Div(d := {deviation}, {SPREAD.format('square := ' + square.format('d'))})")
     for deviation in ("Sub(x, ReduceMean(x, ...))", "(x := _)")
-    for square in ("Pow(d, 2)", "Mul(d, d)")
+    for square in SQUARES
 ]
 ADVICE = "scale the model's values down, or quantize it: --precision int16 or int8"
 

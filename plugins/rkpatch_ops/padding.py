@@ -8,8 +8,8 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.lattice import resized
-from rkpatch_ops.layout import narrow, reshape
-from rkpatch_ops.picking import join, pick
+from rkpatch_ops.layout import join, narrow, reshape
+from rkpatch_ops.picking import pick
 
 MAX_COPIES = 16  # that one Concat is given
 

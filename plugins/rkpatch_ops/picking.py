@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rkpatch import Builder, Value
-from rkpatch_ops.layout import narrow, reshape
+from rkpatch import Builder, Node, Value, require
+from rkpatch_ops.layout import join, narrow, reshape
+from rkpatch_ops.numeric import cast
 
 FEW_RUNS = 8  # up to which slices and a Concat are simpler than a Gather
 
@@ -20,8 +21,17 @@ def runs(positions: ArrayLike) -> list[tuple[int, int]]:
     return [(int(run[0]), int(run[-1]) + 1) for run in np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)]
 
 
-def join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
-    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
+def sliced(node: Node) -> dict[int, range]:
+    """The positions that a Slice keeps, for each axis that it names."""
+    shape, starts = node.inputs[0].shape, node.arg("starts")
+    axes, steps = node.arg("axes", range(len(starts))), node.arg("steps", [1] * len(starts))
+    kept = {}
+    for axis, start, step in zip(axes, starts, steps):
+        length = shape[axis]
+        first = min(max(start + length * (start < 0), 0), length - (step < 0))
+        kept[axis % len(shape)] = range(first, first + step * node.output.shape[axis], step)
+    require(node.output.size, "it keeps nothing")
+    return kept
 
 
 def pick(op: Builder, x: Value, positions: ArrayLike, axis: int) -> Value:
@@ -56,16 +66,12 @@ def upright(op: Builder, x: Value, axis: int) -> Value:
     return reshape(op, x, [math.prod(before[:1]), math.prod(before[1:]), length, math.prod(after)])
 
 
-def as_int64(op: Builder, indices: Value) -> Value:
-    return indices if indices.dtype == np.int64 else op.Cast(indices, to=np.int64)
-
-
 def from_zero(op: Builder, indices: Value, lengths: ArrayLike) -> Value:
     """Indices that count from the end, counted from the start."""
     if indices.is_constant:
         whole = indices.values.astype(np.int64)
         return op.constant(whole + (whole < 0) * np.asarray(lengths))
-    indices = as_int64(op, indices)
+    indices = cast(op, indices, np.int64)
     return indices + op.Cast(op.Less(indices, 0), to=np.int64) * np.asarray(lengths)
 
 

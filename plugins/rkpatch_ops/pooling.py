@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
+from rkpatch_ops.axes import rectangle
 from rkpatch_ops.lattice import LONG_AXIS, along, in_blocks, resized, sift
 from rkpatch_ops.layout import reshape
 from rkpatch_ops.picking import pick, runs
@@ -192,9 +193,9 @@ def global_pool_of_square(op: Builder, node: Node) -> Value | None:
     if max(x.shape[2:]) <= LONG_AXIS:
         return None
     area = math.prod(x.shape[2:])
-    height = max(side for side in range(1, math.isqrt(area) + 1) if area % side == 0)
-    require(area // height <= LONG_AXIS, f"{area} has no factors that are short enough")
-    return reshape(op, op.like(node, reshape(op, x, [*x.shape[:2], height, area // height])), node.output.shape)
+    width, height = rectangle(area)
+    require(width <= LONG_AXIS, f"{area} has no factors that are short enough")
+    return reshape(op, op.like(node, reshape(op, x, [*x.shape[:2], height, width])), node.output.shape)
 
 
 @rule("GlobalMaxPool", "GlobalAveragePool")

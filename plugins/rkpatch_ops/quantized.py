@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
+from rkpatch_ops.contrib import MICROSOFT, operands
 from rkpatch_ops.layout import reshape
+from rkpatch_ops.numeric import cast
 
-MICROSOFT = "com.microsoft"
 # One scale serves a whole tensor, so a quiet channel may be all rounding error. And on processors without VNNI,
 # ONNX Runtime's products of uint8 and int8 saturate.
 ROUNDED_INPUT = 1.0
@@ -32,17 +33,13 @@ def _along(op: Builder, x: Value, axis: int, like: Value) -> Value:
 def _float(op: Builder, x: Value) -> Value:
     if x.is_constant:  # NumPy knows more types than ONNX Runtime's Cast
         return op.constant(x.values.astype(np.float32))
-    return x if x.dtype == np.float32 else op.Cast(x, to=np.float32)
+    return cast(op, x, np.float32)
 
 
 def _real(op: Builder, q: Value, scale: Value, zero: Value | None, axis: int) -> Value:
     """(q - zero) * scale"""
     steps = _float(op, q) - _along(op, _float(op, zero), axis, q) if zero else _float(op, q)
     return steps * _along(op, _float(op, scale), axis, q)
-
-
-def _padded(node: Node, count: int) -> list[Any]:
-    return [*(value or None for value in node.inputs), *[None] * count][:count]
 
 
 @rule(
@@ -57,7 +54,7 @@ def dynamic_product_in_float(
 ) -> Value:
     """x @ ((w - zero) * scale) + bias, or the same convolution, without the rounding of x."""
     integer = product.node
-    _, weights, _, zero = _padded(integer, 4)
+    _, weights, _, zero = operands(integer, 4)
     if integer.op == "ConvInteger":
         require(scale.size == 1 or scale.shape[-3:] == (weights.shape[0], 1, 1), "the scales are not the filters'")
         kernel = _real(op, weights, reshape(op, scale, [scale.size]), zero, 0)
@@ -69,7 +66,7 @@ def dynamic_product_in_float(
 @rule("DynamicQuantizeMatMul", domain=MICROSOFT, tolerance=ROUNDED_INPUT, dequantizes=True)
 def dynamic_matmul_in_float(op: Builder, node: Node) -> Value:
     """x @ ((w - zero) * scale) + bias, without the rounding of x."""
-    x, weights, scale, zero, bias = _padded(node, 5)
+    x, weights, scale, zero, bias = operands(node, 5)
     y = x @ _real(op, weights, scale, zero, -1)
     return y + bias if bias else y
 
@@ -83,7 +80,7 @@ def dynamic_matmul_in_float(op: Builder, node: Node) -> Value:
 )
 def fused_product_in_float(op: Builder, node: Node, x: Value, w: Value | None = None) -> Value:
     """x @ ((w - zero) * scale) + bias, without the rounding of x."""
-    _, weights, _, scale, _, zero, bias = _padded(node, 7)
+    _, weights, _, scale, _, zero, bias = operands(node, 7)
     y = x @ (w or _real(op, weights, scale, zero, -1))
     return y + bias if bias else y
 
@@ -91,7 +88,7 @@ def fused_product_in_float(op: Builder, node: Node, x: Value, w: Value | None = 
 @rule("DynamicQuantizeLSTM", domain=MICROSOFT, tolerance=ROUNDED_INPUT, dequantizes=True)
 def dynamic_lstm_in_float(op: Builder, node: Node) -> list[Value]:
     """An LSTM with the weights (w - zero) * scale, without the rounding of its input and state."""
-    x, w, r, *others, w_scale, w_zero, r_scale, r_zero = _padded(node, 12)
+    x, w, r, *others, w_scale, w_zero, r_scale, r_zero = operands(node, 12)
 
     def real(weights: Value, scale: Value, zero: Value) -> Value:
         shape = [weights.shape[0], 1, -1]  # for each direction, or for each of its columns
@@ -104,7 +101,7 @@ def dynamic_lstm_in_float(op: Builder, node: Node) -> list[Value]:
 @rule("MatMulNBits", domain=MICROSOFT, tolerance=ROUNDED_INPUT, dequantizes=True)
 def packed_matmul_in_float(op: Builder, node: Node) -> Value:
     """x @ w + bias, with w unpacked from its blocks of 2, 4 or 8 bits."""
-    x, packed, scales, zeros, groups, bias = _padded(node, 6)
+    x, packed, scales, zeros, groups, bias = operands(node, 6)
     depth, width, bits, block = node.arg("K"), node.arg("N"), node.arg("bits", 4), node.arg("block_size")
     require(8 % bits == 0, f"codes of {bits} bits cross bytes")
 
@@ -126,7 +123,7 @@ def embedding_in_float(op: Builder, node: Node, rows: Value, table: Value, indic
     """A Gather from the table (q - zero) * scale."""
     require(table.is_constant and scale.size == 1, "it is not a lookup in a table with one scale")
     require(node.output.dtype == np.float32, "the result is not float32")
-    return op.like(rows.node, _real(op, table, scale, _padded(node, 3)[2], 0), indices)
+    return op.like(rows.node, _real(op, table, scale, operands(node, 3)[2], 0), indices)
 
 
 def _per_element(op: Builder, node: Node) -> tuple[Value, Value | None]:
@@ -137,7 +134,7 @@ def _per_element(op: Builder, node: Node) -> tuple[Value, Value | None]:
         value = _float(op, value)
         return op.Gather(value, np.arange(x.shape[axis]) // block, axis=axis) if block else _along(op, value, axis, x)
 
-    _, scale, zero = _padded(node, 3)
+    _, scale, zero = operands(node, 3)
     return spread(scale), zero and spread(zero)
 
 
@@ -146,8 +143,7 @@ def dequantize(op: Builder, node: Node) -> Value:
     """(q - zero) * scale"""
     scale, zero = _per_element(op, node)
     steps = _float(op, node.inputs[0])
-    y = (steps - zero if zero else steps) * scale
-    return y if y.dtype == node.output.dtype else op.Cast(y, to=node.output.dtype)
+    return cast(op, (steps - zero if zero else steps) * scale, node.output.dtype)
 
 
 @rule("QuantizeLinear")
@@ -179,7 +175,7 @@ def _integer_bias(op: Builder, bias: Value, x_scale: Value, w_scale: Value) -> V
 @rule("QLinearConv", "QLinearMatMul", tolerance=ONE_STEP, dequantizes=True)
 def qlinear_product_as_qdq(op: Builder, node: Node) -> Value:
     """quantize(f(dequantize(x), dequantize(w)))"""
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = _padded(node, 9)
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = operands(node, 9)
     require(x_scale.size == scale.size == 1 and w_scale.rank <= 1, "it has scales for each row")
     require(scale.dtype == np.float32, "its scales are not float32")
     x = _dequantized(op, x, x_scale, x_zero)
@@ -193,7 +189,7 @@ def qlinear_product_as_qdq(op: Builder, node: Node) -> Value:
 @rule("QGemm", domain=MICROSOFT, tolerance=ONE_STEP, dequantizes=True)
 def qgemm_as_qdq(op: Builder, node: Node) -> Value:
     """quantize(gemm(dequantize(x), dequantize(w), dequantize(bias)))"""
-    x, x_scale, x_zero, w, w_scale, w_zero, bias, scale, zero = _padded(node, 9)
+    x, x_scale, x_zero, w, w_scale, w_zero, bias, scale, zero = operands(node, 9)
     x, w = _dequantized(op, x, x_scale, x_zero), _dequantized(op, w, w_scale, w_zero, 1 - node.arg("transB", 0))
     y = op.Gemm(x, w, bias and _integer_bias(op, bias, x_scale, w_scale), beta=node.arg("alpha"), **node.attrs)
     return _requantized(op, node, y, scale, zero) if scale else y
@@ -212,8 +208,8 @@ def qlinear_as_qdq(op: Builder, node: Node) -> Value:
     name, attrs = node.op.removeprefix("QLinear"), dict(node.attrs)
     require(not attrs.pop("channels_last", 0), "its channels come last")
     if name == "Concat":
-        scale, zero, *operands = _padded(node, len(node.inputs))
+        scale, zero, *triples = node.inputs
     else:
-        *operands, scale, zero = _padded(node, 8 if name in ("Add", "Mul") else 5)
-    inputs = [_dequantized(op, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
+        *triples, scale, zero = operands(node, 8 if name in ("Add", "Mul") else 5)
+    inputs = [_dequantized(op, *triples[start : start + 3]) for start in range(0, len(triples), 3)]
     return _requantized(op, node, op.at(attrs.pop("opset", 13)).call(name, *inputs, **attrs), scale, zero)

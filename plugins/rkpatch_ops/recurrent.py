@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.layout import narrow, reshape, transpose
-from rkpatch_ops.steps import check_steps, join, pieces
+from rkpatch_ops.layout import join, narrow, reshape, transpose
+from rkpatch_ops.steps import check_steps, pieces
 
 Activation = Callable[[Value], Value]
 State = list[Value | None]  # the hidden state, and an LSTM's cell; None stands for zeros

@@ -8,7 +8,9 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
+from rkpatch_ops.axes import rectangle
 from rkpatch_ops.layout import narrow, reshape
+from rkpatch_ops.picking import sliced
 
 # YOLO's heads turn 16 bins for each side of a box into their expected value; exporters write that in two orders.
 SHARES = "shares := Softmax(Transpose(bins := Reshape(x, _)))"
@@ -21,16 +23,15 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
 
     The anchors lie as a picture meanwhile, since some layers fail on rows of more than 8192.
     """
-    axis, ranges = _cuts(node)
+    axis, ranges = _ranges(node)
     batch, sides, count, anchors = bins.shape if bins.rank == 4 else (0, 0, 0, 0)
     is_head = node.inputs[0].shape == (batch, sides, anchors) and mean.node.inputs[1].shape == (1, count, 1, 1)
     is_head &= mean.node.inputs[0].shape == (batch, count, sides, anchors) and axis == 1
     require(is_head and shares.shape[shares.node.arg("axis")] == count, "it is not the expected value of bins")
-    width = max(size for size in range(1, math.isqrt(anchors) + 1) if anchors % size == 0)
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
     for start, stop in ranges:
         picked = op.Conv(row, np.eye(sides * count)[start * count : stop * count, :, None, None])
-        picture = op.Reshape(picked, [batch * (stop - start), count, anchors // width, width])
+        picture = op.Reshape(picked, [batch * (stop - start), count, *rectangle(anchors)])
         pieces.append(op.Reshape(op.like(mean.node, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
     return pieces
 
@@ -38,7 +39,7 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
 @rule("Slice(Reshape(x, _), ...)", "Split(Reshape(x, _), ...)")
 def cut_before_reshape(op: Builder, node: Node, x: Value) -> list[Value]:
     """Cut first and reshape each piece, where the cut falls between whole rows of one of the first tensor's axes."""
-    (axis, ranges), whole = _cuts(node), node.inputs[0]
+    (axis, ranges), whole = _ranges(node), node.inputs[0]
     outer, length = math.prod(whole.shape[:axis]), whole.shape[axis]
     source = next((k for k, size in enumerate(x.shape) if size > 1 and math.prod(x.shape[:k]) == outer), 0)
     rows = x.shape[source]
@@ -48,15 +49,14 @@ def cut_before_reshape(op: Builder, node: Node, x: Value) -> list[Value]:
     return [reshape(op, piece, output.shape) for piece, output in zip(pieces, node.outputs)]
 
 
-def _cuts(node: Node) -> tuple[int, list[tuple[int, int]]]:
+def _ranges(node: Node) -> tuple[int, list[tuple[int, int]]]:
     """The axis of a Split or a Slice, and the range of each output along it."""
-    whole = node.inputs[0]
     if node.op == "Split":
-        axis = node.arg("axis") % whole.rank
+        axis = node.arg("axis") % node.inputs[0].rank
         return axis, list(itertools.pairwise([0, *itertools.accumulate(y.shape[axis] for y in node.outputs)]))
     require(len(node.arg("starts")) == 1 and node.arg("steps", [1]) == [1], "it is not one plain range")
-    axis = node.arg("axes", [0])[0] % whole.rank
-    return axis, [slice(node.arg("starts")[0], node.arg("ends")[0]).indices(whole.shape[axis])[:2]]
+    ((axis, kept),) = sliced(node).items()
+    return axis, [(kept.start, kept.stop)]
 
 
 @rule("MatMul(v, turned := Transpose(p))")

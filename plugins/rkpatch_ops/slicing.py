@@ -9,7 +9,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops import picking
-from rkpatch_ops.layout import narrow, reshape
+from rkpatch_ops.layout import join, narrow, reshape
 
 MAX_POSITIONS = 4096  # that a Gather may list in the place of a Slice
 MAX_COPIES = 64  # that a Concat may join in the place of an Expand
@@ -17,15 +17,7 @@ MAX_COPIES = 64  # that a Concat may join in the place of an Expand
 
 def _cuts(node: Node) -> dict[int, range]:
     """The positions that a Slice keeps, for each axis that it changes."""
-    shape, starts = node.inputs[0].shape, node.arg("starts")
-    axes, steps = node.arg("axes", range(len(starts))), node.arg("steps", [1] * len(starts))
-    cuts = {}
-    for axis, start, step in zip(axes, starts, steps):
-        length = shape[axis]
-        first = min(max(start + length * (start < 0), 0), length - (step < 0))
-        cuts[axis % len(shape)] = range(first, first + step * node.output.shape[axis], step)
-    require(node.output.size, "it keeps nothing")
-    return {axis: kept for axis, kept in cuts.items() if kept != range(shape[axis])}
+    return {axis: kept for axis, kept in picking.sliced(node).items() if kept != range(node.inputs[0].shape[axis])}
 
 
 def _cut(op: Builder, x: Value, axis: int, kept: range) -> Value:
@@ -110,7 +102,7 @@ def concat_without_empty_parts(op: Builder, node: Node) -> Value | None:
     """The Concat of the inputs that have elements, or the only one."""
     parts = [part for part in node.inputs if part.size]
     is_plain = not parts or 1 < len(parts) == len(node.inputs)
-    return None if is_plain else picking.join(op, parts, node.arg("axis"))
+    return None if is_plain else join(op, parts, node.arg("axis"))
 
 
 @rule("Concat")

@@ -8,8 +8,9 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.heads import flags, merge_heads, repeat_heads, split_heads
-from rkpatch_ops.layout import narrow, reshape, transpose
-from rkpatch_ops.steps import check_steps, join, pieces
+from rkpatch_ops.layout import join, narrow, reshape, transpose
+from rkpatch_ops.numeric import cast
+from rkpatch_ops.steps import check_steps, pieces
 
 
 @rule("LinearAttention")
@@ -30,7 +31,7 @@ def linear_attention(op: Builder, node: Node) -> list[Value | None]:
     decay, beta, past = node.input("decay"), node.input("beta"), node.input("past_state")
     decays = columns(op.Exp(split_heads(op, decay, heads))) if decay else None
     rates = pieces(op, split_heads(op, beta, beta.shape[2]), 2, steps) if beta else None
-    state, states = past and _as_type(op, past, query.dtype), []
+    state, states = past and cast(op, past, query.dtype), []
     for t, (row, column, update) in enumerate(zip(pieces(op, k, 2, steps), columns(k), pieces(op, v, 2, steps))):
         if state and decays:
             state = state * decays[t]
@@ -43,11 +44,7 @@ def linear_attention(op: Builder, node: Node) -> list[Value | None]:
     y = merge_heads(op, reshape(op, y, [batch, heads, steps, y.size // (batch * heads * steps)]))
     dtype = (past or query).dtype
     trail = reshape(op, join(op, states, 1), [batch, steps, *states[0].shape[1:]]) if any(node.outputs[2:]) else None
-    return [y, _as_type(op, states[-1], dtype), trail and _as_type(op, trail, dtype)]
-
-
-def _as_type(op: Builder, x: Value, dtype: np.dtype) -> Value:
-    return x if x.dtype == dtype else op.Cast(x, to=dtype)
+    return [y, cast(op, states[-1], dtype), trail and cast(op, trail, dtype)]
 
 
 @rule("CausalConvWithState")

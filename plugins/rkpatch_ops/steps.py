@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from rkpatch import Builder, Value, require
 
 MAX_STEPS = 512
@@ -17,7 +15,3 @@ def check_steps(steps: int) -> None:
 def pieces(op: Builder, x: Value, axis: int, count: int) -> list[Value]:
     """`count` equal parts of x along one axis."""
     return [x] if count == 1 else op.Split(x, axis=axis, outputs=count)
-
-
-def join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
-    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)

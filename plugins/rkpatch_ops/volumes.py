@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.layout import join, narrow, reshape, transpose
 from rkpatch_ops.windows import Span, attributes, padded_spans, transposed_spans
 
 LONGEST_ROW = 8192  # pixels of one frame that may lie along one axis
@@ -55,8 +55,7 @@ def volume_transposed_convolution(op: Builder, node: Node) -> Value | None:
     for phase in sources:
         taps = [(at(margin + shift, steps, 1), _kernel_at(op, w, k)) for k, shift in phase.items()]
         phases.append(_sum_of_taps(op, node, taps or [(at(margin, steps, 1), _kernel_at(op, w, 0) * 0)], bias, window))
-    joined = phases[0] if len(phases) == 1 else op.Concat(*phases, axis=1)
-    frames = reshape(op, joined, [batch * steps * len(phases), channels, *picture])
+    frames = reshape(op, join(op, phases, 1), [batch * steps * len(phases), channels, *picture])
     return _volume(op, _pick_frames(op, frames, batch, lambda t, axis: narrow(op, t, axis, 0, length)), batch)
 
 
