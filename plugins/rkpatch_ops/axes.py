@@ -30,7 +30,7 @@ def kept_shape(x: Value, axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
-def runs(axes: Sequence[int]) -> list[list[int]]:
+def neighbour_groups(axes: Sequence[int]) -> list[list[int]]:
     """Ascending axes, grouped with their neighbours: 0, 2, 3 gives [0] and [2, 3]."""
     groups: list[list[int]] = []
     for axis in axes:

@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.lattice import LONG_AXIS, excerpt, resized, sift
+from rkpatch_ops.lattice import excerpt, resized, sift
 from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.limits import LONG_AXIS
 from rkpatch_ops.picking import sliced
 
 MAX_DEPTH = 512  # channels up to which a one-hot kernel, which has their square in weights, is small

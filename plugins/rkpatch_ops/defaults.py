@@ -17,14 +17,14 @@ def _is_plain(op: Builder, node: Node) -> bool:
 def write_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with every default attribute written out."""
     missing = {name: value for name, value in node.defaults.items() if name not in node.attrs}
-    return _restated(op, node, missing) if missing and _is_plain(op, node) else None
+    return _like_if_valid(op, node, missing) if missing and _is_plain(op, node) else None
 
 
 @rule("*")
 def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, without the attributes that only repeat their defaults."""
     idle = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
-    return _restated(op, node, dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
+    return _like_if_valid(op, node, dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
 
 
 @rule("*")
@@ -47,7 +47,7 @@ def write_bias(op: Builder, node: Node) -> list[Value] | Value | None:
     return None if node.input("B") else op.like(node, x, w, op.constant(np.zeros(shape), w.dtype))
 
 
-def _restated(op: Builder, node: Node, changes: dict[str, Any]) -> list[Value] | Value:
+def _like_if_valid(op: Builder, node: Node, changes: dict[str, Any]) -> list[Value] | Value:
     try:
         return op.like(node, **changes)
     except InvalidNode as error:  # exporters write some forms that only ONNX Runtime takes

@@ -7,9 +7,8 @@ import math
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.axes import along, kept_shape, reduced_axes
 from rkpatch_ops.layout import reshape
+from rkpatch_ops.limits import LONG_AXIS
 from rkpatch_ops.numeric import is_float
-
-MAX_ROW = 8192  # a longer softmax in parts is dozens of layers
 
 # A reduction keeps its axes, or an exporter puts them back. JAX also gives its maximum a start, and expands both.
 KEPT = ("{}", "(Reshape | Unsqueeze)({}, ...)", "Expand((Reshape | Unsqueeze)({}, ...), _)")
@@ -41,7 +40,8 @@ def softmax_in_parts(op: Builder, node: Node) -> Value | None:
     if op.needs_respelling(node):
         return None
     x, axes = node.inputs[0], along(node)
-    require(math.prod(x.shape[axis] for axis in axes) <= MAX_ROW, f"its rows are longer than {MAX_ROW}")
+    # A longer softmax in parts is dozens of layers.
+    require(math.prod(x.shape[axis] for axis in axes) <= LONG_AXIS, f"its rows are longer than {LONG_AXIS}")
     shifted = x - op.ReduceMax(x, axes)
     powers = op.Exp(shifted)
     total = op.ReduceSum(powers, axes)

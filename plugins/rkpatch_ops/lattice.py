@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike
 from rkpatch import Builder, Value
 from rkpatch_ops.layout import narrow, reshape, transpose
 
-LONG_AXIS = 8192  # what the size registers of most NPUs hold
-
 
 def sift(op: Builder, x: Value, tap: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Value:
     """One tap of each window, by a depthwise Conv."""
@@ -36,7 +34,7 @@ def resized(x: Value, axis: int, length: int) -> list[int]:
     return [*x.shape[:axis], length, *x.shape[axis + 1 :]]
 
 
-def along(array: ArrayLike, axis: int, rank: int) -> np.ndarray:
+def on_axis(array: ArrayLike, axis: int, rank: int) -> np.ndarray:
     """A vector, shaped to broadcast along one axis."""
     return np.reshape(array, [-1] + [1] * (rank - axis - 1))
 

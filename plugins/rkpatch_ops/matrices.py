@@ -13,10 +13,10 @@ from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.einsum import contract
 from rkpatch_ops.heads import flags
 from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.limits import LONG_AXIS
 from rkpatch_ops.numeric import scaled
 from rkpatch_ops.steps import pieces
 
-MAX_DEPTH = 8192  # of the sum that one product takes
 MAX_ORDER = 8  # of a determinant, which has 2 ** order minors
 
 
@@ -92,9 +92,9 @@ def matmul_without_broadcast(op: Builder, node: Node) -> Value | None:
 def matmul_in_parts(op: Builder, node: Node) -> Value | None:
     """A B = A1 B1 + A2 B2 + ..., each over at most 8192 of the inner axis."""
     a, b = node.inputs
-    if (depth := a.shape[-1]) <= MAX_DEPTH:
+    if (depth := a.shape[-1]) <= LONG_AXIS:
         return None
-    spans = itertools.pairwise([*range(0, depth, MAX_DEPTH), depth])
+    spans = itertools.pairwise([*range(0, depth, LONG_AXIS), depth])
     products = (narrow(op, a, -1, *span) @ narrow(op, b, max(b.rank - 2, 0), *span) for span in spans)
     return functools.reduce(operator.add, products)
 

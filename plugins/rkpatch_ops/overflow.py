@@ -24,9 +24,9 @@ from rkpatch import (
     graph_pass,
 )
 from rkpatch_ops.normalization import SPREAD, SQUARES
-from rkpatch_ops.scaling import TINY, Scaled, at, least_exponent, peak, scaled
+from rkpatch_ops.numeric import LARGEST, SMALLEST
+from rkpatch_ops.scaling import Scaled, at, least_exponent, peak, rescaled
 
-LIMIT = float(np.finfo(np.float16).max)
 MASKED = -1e4
 SAMPLES = 200
 HARM = 0.05  # deviation of an output from which an overflow matters
@@ -69,7 +69,7 @@ def rescale_overflows(job: Job) -> bool:
 
 
 def _is_hot(value: Value) -> bool:
-    return bool(value) and peak(value) > LIMIT
+    return bool(value) and peak(value) > LARGEST
 
 
 def _sources(graph: Graph) -> list[Node]:
@@ -83,7 +83,7 @@ def _sources(graph: Graph) -> list[Node]:
 
 def _obstacle(node: Node) -> Obstacle:
     largest = max(map(peak, (*node.reads, *node.writes)))
-    why = f"{node.op} reaches {largest:.3g}, beyond float16's {LIMIT:.0f}"
+    why = f"{node.op} reaches {largest:.3g}, beyond float16's {LARGEST:.0f}"
     return Obstacle(node.origin, node.kind, Severity.BLOCKER, why, advice=ADVICE)
 
 
@@ -105,7 +105,7 @@ def _is_harmful(graph: Graph, samples: Iterable[Sample]) -> bool:
 def _soften_masks(graph: Graph, sample: Sample) -> bool:
     """Put -10000 for the lowest float in attention masks, if the outputs stay the same."""
     fed = {value: sample[value.name] for value in graph.inputs}
-    masks = [v for v in graph.values() if v.is_constant and _is_hot(v) and v.values.max() < LIMIT and _only_masks(v)]
+    masks = [v for v in graph.values() if v.is_constant and _is_hot(v) and v.values.max() < LARGEST and _only_masks(v)]
     softer = {mask: np.maximum(mask.values, mask.dtype.type(MASKED), out=np.empty_like(mask.values)) for mask in masks}
     exact, results = (rkpatch.compute(graph.outputs, fed | changes) for changes in ({}, softer))
     if not masks or any((rkpatch.deviation(results[v], exact[v], 1e-4) or 0) > 1e-4 for v in graph.outputs):
@@ -132,7 +132,7 @@ def _shrink_normalizations(graph: Graph) -> bool:
             continue
         op, exponent = Builder(graph, node), -(-least_exponent(match.names["square"]) // 2)
         rkpatch.redirect(x, at(op, Scaled(x), exponent), match.nodes)
-        smaller = np.maximum(epsilon.values / 4.0**exponent, TINY)
+        smaller = np.maximum(epsilon.values / 4.0**exponent, SMALLEST)
         rkpatch.redirect(epsilon, op.constant(smaller, epsilon.dtype), match.nodes)
         changed = True
     graph.sort()
@@ -151,7 +151,7 @@ def _rescale(graph: Graph) -> None:
             rkpatch.require(all(value in twins for value in filter(_is_hot, node.reads)), "an input overflows")
             output = node.output
             least = least_exponent(output) if _is_hot(output) else 0
-            result = scaled(op, node, [twins.get(value, Scaled(value)) for value in node.inputs], least)
+            result = rescaled(op, node, [twins.get(value, Scaled(value)) for value in node.inputs], least)
             if _is_hot(output):
                 twins[output] = result
             else:

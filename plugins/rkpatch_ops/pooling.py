@@ -10,12 +10,12 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.axes import rectangle
-from rkpatch_ops.lattice import LONG_AXIS, along, in_blocks, resized, sift
+from rkpatch_ops.lattice import in_blocks, on_axis, resized, sift
 from rkpatch_ops.layout import reshape
+from rkpatch_ops.limits import LONG_AXIS, POOL_SIDE
 from rkpatch_ops.picking import pick, runs
 from rkpatch_ops.windows import Span, attributes, padded_spans, require_planar, spans
 
-SHORT = 7  # the longest kernel and stride of most NPUs' pools
 MAX_TAPS = 64
 LEAST_SCALE = 2**-10
 
@@ -25,11 +25,11 @@ def pool_by_blocks(op: Builder, node: Node) -> Value | None:
     """Lay the windows of a long stride out as the rows of a table, and pool each whole row."""
     require_planar(node)
     y, window = node.inputs[0], spans(node)
-    if max(span.stride for span in window) <= SHORT or len(node.writes) > 1:
+    if max(span.stride for span in window) <= POOL_SIDE or len(node.writes) > 1:
         return None
     require(node.op == "MaxPool" or not any(span.before or span.after for span in window), "it averages over pads")
     for axis, span in enumerate(window, 2):
-        if span.stride > SHORT:
+        if span.stride > POOL_SIDE:
             table, row = in_blocks(op, pick(op, y, _taps(span), axis), axis, span.kernel)
             pooled = op.call(node.op, table, kernel_shape=[span.kernel if row == other else 1 for other in (2, 3)])
             y = reshape(op, pooled, resized(y, axis, span.count))
@@ -42,10 +42,11 @@ def max_pool_in_stages(op: Builder, node: Node) -> Value | None:
     """The maximum over a long window is the maximum of maxima over short ones."""
     require_planar(node)
     y, rest = node.inputs[0], spans(node)
-    if max(span.kernel for span in rest) <= SHORT or max(span.dilation for span in rest) > 1 or len(node.writes) > 1:
+    is_short = all(span.kernel <= POOL_SIDE for span in rest)
+    if is_short or any(span.dilation > 1 for span in rest) or len(node.writes) > 1:
         return None
-    require(all(span.kernel <= SHORT * MAX_TAPS or span.count == 1 for span in rest), "the kernel is too long")
-    while max(span.kernel for span in rest) > SHORT:
+    require(all(span.kernel <= POOL_SIDE * MAX_TAPS or span.count == 1 for span in rest), "the kernel is too long")
+    while max(span.kernel for span in rest) > POOL_SIDE:
         stage, rest = map(list, zip(*map(_first_stage, rest)))
         y = op.MaxPool(y, **attributes(stage))
     return op.MaxPool(y, **attributes(rest))
@@ -53,14 +54,14 @@ def max_pool_in_stages(op: Builder, node: Node) -> Value | None:
 
 def _first_stage(span: Span) -> tuple[Span, Span]:
     """A short window, and the one that is left to do after it."""
-    if span.kernel <= SHORT:
+    if span.kernel <= POOL_SIDE:
         return Span(span.size), span
     if span.count == 1 and span.kernel == span.size and not span.before:  # the whole axis, so blocks need not overlap
-        stage = Span(span.size, SHORT, SHORT, after=-span.size % SHORT)
+        stage = Span(span.size, POOL_SIDE, POOL_SIDE, after=-span.size % POOL_SIDE)
         return stage, Span(stage.count, stage.count)
-    stage = Span(span.size, SHORT, before=min(span.before, SHORT - 1), after=min(span.after, SHORT - 1))
+    stage = Span(span.size, POOL_SIDE, before=min(span.before, POOL_SIDE - 1), after=min(span.after, POOL_SIDE - 1))
     before, after = span.before - stage.before, span.after - stage.after
-    return stage, Span(stage.count, span.kernel - SHORT + 1, span.stride, 1, before, after)
+    return stage, Span(stage.count, span.kernel - POOL_SIDE + 1, span.stride, 1, before, after)
 
 
 @rule("MaxPool")
@@ -71,7 +72,7 @@ def max_pool_by_convolutions(op: Builder, node: Node) -> Value | None:
     if len(node.writes) > 1 or y.dtype.kind != "f" or y.dtype.itemsize > 4:
         return None
     require(not any(span.before or span.after for span in window), "a Conv pads with zeros")
-    require(max(span.reach for span in window) <= 2 * SHORT + 1, "the kernel is long")
+    require(max(span.reach for span in window) <= 2 * POOL_SIDE + 1, "the kernel is long")
     for span, axis in zip(window, np.eye(len(window), dtype=int)):
         kernel, strides = (np.where(axis, size, 1).tolist() for size in (span.reach, span.stride))
         taps = (axis * tap for tap in range(0, span.reach, span.dilation))
@@ -132,19 +133,6 @@ def _taps(span: Span) -> np.ndarray:
     return np.clip(positions, real.min(1).data[:, None], real.max(1).data[:, None])
 
 
-@rule("MaxUnpool")
-def max_unpool_as_scatter(op: Builder, node: Node) -> Value:
-    """Write the values into zeros, at their flat indices. With constant indices, pick them instead."""
-    (x, indices, *_), y = node.inputs, node.output
-    values = reshape(op, x, [1, x.size])
-    if not indices.is_constant:
-        zeros = op.Expand(np.zeros(1, x.dtype), [1, y.size])
-        return reshape(op, op.ScatterElements(zeros, reshape(op, indices, [1, x.size]), values, axis=1), y.shape)
-    sources = np.full(y.size, x.size)
-    sources[indices.values.ravel()] = range(x.size)
-    return reshape(op, pick(op, op.Pad(values, [0, 0, 0, 1]), sources, 1), y.shape)
-
-
 @rule("AveragePool")
 def average_pool_as_convolution(op: Builder, node: Node) -> Value:
     """A depthwise Conv of equal weights, times a constant that makes up for the taps that do not count."""
@@ -156,7 +144,7 @@ def average_pool_as_convolution(op: Builder, node: Node) -> Value:
         is_disputed = node.arg("count_include_pad") and span.dilation > 1 and span.after > padded.after
         require(not is_disputed, "ONNX and its runtime disagree on what a dilated window past the pads is divided by")
         counted = ((span.positions >= low) & (span.positions < high)).sum(1)
-        factor = factor * along(span.kernel / np.maximum(counted, 1), axis, x.rank)
+        factor = factor * on_axis(span.kernel / np.maximum(counted, 1), axis, x.rank)
     return y if (factor == 1).all() else y * factor.reshape(1, 1, *y.shape[2:])
 
 

@@ -23,7 +23,7 @@ SCALE = f"Mul({INPUT}, scale)"
 BIAS = f"Cast((Floor | Round)(Div(bias, {SCALE})))"
 
 
-def _along(op: Builder, x: Value, axis: int, like: Value) -> Value:
+def _broadcastable(op: Builder, x: Value, axis: int, like: Value) -> Value:
     """A scale or a zero point, shaped to broadcast along one axis of `like`."""
     if x.size == 1:
         return reshape(op, x, [])
@@ -38,8 +38,8 @@ def _float(op: Builder, x: Value) -> Value:
 
 def _real(op: Builder, q: Value, scale: Value, zero: Value | None, axis: int) -> Value:
     """(q - zero) * scale"""
-    steps = _float(op, q) - _along(op, _float(op, zero), axis, q) if zero else _float(op, q)
-    return steps * _along(op, _float(op, scale), axis, q)
+    steps = _float(op, q) - _broadcastable(op, _float(op, zero), axis, q) if zero else _float(op, q)
+    return steps * _broadcastable(op, _float(op, scale), axis, q)
 
 
 @rule(
@@ -132,7 +132,9 @@ def _per_element(op: Builder, node: Node) -> tuple[Value, Value | None]:
 
     def spread(value: Value) -> Value:
         value = _float(op, value)
-        return op.Gather(value, np.arange(x.shape[axis]) // block, axis=axis) if block else _along(op, value, axis, x)
+        if block:
+            return op.Gather(value, np.arange(x.shape[axis]) // block, axis=axis)
+        return _broadcastable(op, value, axis, x)
 
     _, scale, zero = operands(node, 3)
     return spread(scale), zero and spread(zero)

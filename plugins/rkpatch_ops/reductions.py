@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.axes import four_dimensions, kept_shape, rectangle, reduced_axes, runs
+from rkpatch_ops.axes import four_dimensions, kept_shape, neighbour_groups, rectangle, reduced_axes
 from rkpatch_ops.layout import narrow, reshape, transpose
+from rkpatch_ops.limits import POOL_SIDE
 from rkpatch_ops.numeric import cast, is_float, require_float, require_signed
 
 # Those that may be done in stages.
 PLAIN = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
-WINDOW = 7  # the largest that every NPU pools in one layer
-SIDE = 4096  # and the longest axis that every NPU takes
+SIDE = 4096  # the longest axis that every NPU takes
 
 
 def _reduce(op: Builder, node: Node, kind: str, x: Value) -> Value:
@@ -92,7 +92,7 @@ def reduce_max_as_pools(op: Builder, node: Node) -> Value:
     require(x.size > 0, "its input is empty")
     if x.rank == 4 and set(axes) <= {2, 3} and max(x.shape) <= SIDE:
         return reshape(op, _pool(op, x, axes), node.output.shape)
-    for run in runs(axes):
+    for run in neighbour_groups(axes):
         x = reshape(op, _pool_run(op, x, run), node.output.shape if axes[-1] in run else kept_shape(x, run))
     return x
 
@@ -125,7 +125,7 @@ def _pool(op: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 def _window(size: int) -> int:
     """A large window that needs little padding."""
-    return size if size <= WINDOW else min(range(WINDOW, 3, -1), key=lambda window: -size % window)
+    return size if size <= POOL_SIDE else min(range(POOL_SIDE, 3, -1), key=lambda window: -size % window)
 
 
 @rule("ReduceProd", "ReduceMax")
@@ -154,7 +154,7 @@ def reduce_in_four_dimensions(op: Builder, node: Node) -> Value | None:
         return None
     require(x.size > 0, "its input is empty")
     require(is_float(x) or node.op != "ReduceMean", "a mean of integers would be rounded twice")
-    for run in runs(axes):
+    for run in neighbour_groups(axes):
         shape, axis = four_dimensions(x, run)
         reduced = op.call(node.op, reshape(op, x, shape), [axis])
         x = reshape(op, reduced, node.output.shape if axes[-1] in run else kept_shape(x, run))

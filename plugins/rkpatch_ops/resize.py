@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.lattice import along, resized
+from rkpatch_ops.lattice import on_axis, resized
 from rkpatch_ops.layout import reshape
 from rkpatch_ops.picking import pick
 
@@ -127,7 +127,7 @@ def resize_by_taps(op: Builder, node: Node) -> Value:
             y = pick(op, y, indices, axis)
         else:
             taps = zip(indices.T, weights.T)
-            y = functools.reduce(op.Add, [pick(op, y, i, axis) * along(weight, axis, y.rank) for i, weight in taps])
+            y = functools.reduce(op.Add, [pick(op, y, i, axis) * on_axis(weight, axis, y.rank) for i, weight in taps])
     return _extrapolated(node, y)
 
 
@@ -142,7 +142,7 @@ def _is_outside(node: Node, axis: Axis) -> np.ndarray:
 
 
 def _extrapolated(node: Node, y: Value) -> Value:
-    masks = [along(mask, axis.number, y.rank) for axis in _axes(node) if (mask := _is_outside(node, axis)).any()]
+    masks = [on_axis(mask, axis.number, y.rank) for axis in _axes(node) if (mask := _is_outside(node, axis)).any()]
     if not masks or not (filler := node.arg("extrapolation_value")):
         return y
     return y + np.array(functools.reduce(np.logical_or, masks) * filler, ndmin=y.rank)

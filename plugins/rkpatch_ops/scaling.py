@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rkpatch import Builder, Decline, Node, Value, require
+from rkpatch_ops.numeric import SMALLEST
 
 ROOMY = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
-TINY = 2.0**-24  # float16's smallest
 STEP = 12  # a factor of 2**12 is itself safe in float16
 
 # f(s * x) = s * f(x) for s > 0, in the first input, or in all of the listed ones.
@@ -57,7 +57,7 @@ def at(op: Builder, x: Scaled, exponent: float) -> Value:
     return value
 
 
-def scaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scaled:
+def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scaled:
     """The node's output from scaled operands, under an exponent of at least `least`."""
     require(len(node.writes) == 1 and not node.domain, f"{node.op} cannot be rescaled")
     a, b = (*operands, operands[0])[:2]
@@ -92,12 +92,12 @@ def scaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scale
     if node.op == "Exp" and not a.exponent:
         return Scaled(op.Exp(op.Sub(a.stored, least * math.log(2))), least)
     if node.op in NORMALIZATIONS:
-        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, TINY)))
+        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, SMALLEST)))
     raise Decline(f"{node.op} cannot be rescaled")
 
 
 def _kept_from_zero(op: Builder, value: Value) -> Value:
     """An epsilon that is scaled down to nothing would let silence become NaN."""
-    if value.is_constant and value.size == 1 and 0 < value.values.item() < TINY:
-        return op.constant(np.full(value.shape, TINY), value.dtype)
+    if value.is_constant and value.size == 1 and 0 < value.values.item() < SMALLEST:
+        return op.constant(np.full(value.shape, SMALLEST), value.dtype)
     return value

@@ -9,11 +9,11 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops import picking
 from rkpatch_ops.layout import reshape
+from rkpatch_ops.numeric import WHOLE
 
 COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 MAX_REPEATS = 64  # updates of one element that are combined one by one
 MAX_MASK = 1 << 22  # elements of a comparison of every position with every index
-MAX_COUNT = 2048  # up to which float16 holds every whole number
 
 
 @rule("ScatterElements", "ScatterND")
@@ -110,7 +110,7 @@ def scatter_as_mask(op: Builder, node: Node) -> Value | None:
     if reduction == "add":
         written = table + op.Cast(hit, to=table.dtype) @ updates
     elif reduction == "none":
-        require(count <= MAX_COUNT, f"it has more than {MAX_COUNT} updates")
+        require(count <= WHOLE, f"it has more than {WHOLE} updates")
         last = op.ReduceMax(op.Cast(hit, to=np.float32) * np.arange(1, count + 1), [1])
         chosen = op.Equal(op.Cast(last, to=np.int64), np.arange(1, count + 1))
         written = op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
@@ -132,3 +132,16 @@ def _as_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:
         rows = picking.element_offsets(op, x.shape, indices, node.arg("axis") % x.rank)
     count, width = rows.size, updates.size // rows.size
     return reshape(op, x, [x.size // width, width]), reshape(op, rows, [count]), reshape(op, updates, [count, width])
+
+
+@rule("MaxUnpool")
+def max_unpool_as_scatter(op: Builder, node: Node) -> Value:
+    """Write the values into zeros, at their flat indices. With constant indices, pick them instead."""
+    (x, indices, *_), y = node.inputs, node.output
+    values = reshape(op, x, [1, x.size])
+    if not indices.is_constant:
+        zeros = op.Expand(np.zeros(1, x.dtype), [1, y.size])
+        return reshape(op, op.ScatterElements(zeros, reshape(op, indices, [1, x.size]), values, axis=1), y.shape)
+    sources = np.full(y.size, x.size)
+    sources[indices.values.ravel()] = range(x.size)
+    return reshape(op, picking.pick(op, op.Pad(values, [0, 0, 0, 1]), sources, 1), y.shape)

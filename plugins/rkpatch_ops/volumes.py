@@ -14,9 +14,8 @@ from typing import Any
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.layout import join, narrow, reshape, transpose
+from rkpatch_ops.limits import LONG_AXIS
 from rkpatch_ops.windows import Span, attributes, padded_spans, transposed_spans
-
-LONGEST_ROW = 8192  # pixels of one frame that may lie along one axis
 
 Tap = tuple[Value, Value]  # some frames, and the 2-D kernel that is applied to them
 
@@ -28,7 +27,7 @@ def volume_convolution(op: Builder, node: Node) -> Value | None:
     if x.rank != 5:
         return None
     time, *space = padded_spans(node)
-    if not time.is_idle and all(span.is_idle for span in space) and math.prod(x.shape[3:]) <= LONGEST_ROW:
+    if not time.is_idle and all(span.is_idle for span in space) and math.prod(x.shape[3:]) <= LONG_AXIS:
         y = op.like(node, _columns(op, x), reshape(op, w, [*w.shape[:3], 1]), **attributes([time, Span(1)]))
         return reshape(op, y, node.output.shape)
     at = _timeline(op, x, time.before, time.after)

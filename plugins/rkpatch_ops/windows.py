@@ -120,7 +120,7 @@ def explicit_pads(op: Builder, node: Node) -> Value | list[Value] | None:
     if node.arg("count_include_pad"):
         overhangs = any(span.after > padded.after for span, padded in zip(window, padded_spans(node)))
         require(not overhangs, "what the last window hangs over would count as padding")
-    return _restated(op, node, *node.inputs, **attributes(window), ceil_mode=None)
+    return _like_in_its_version(op, node, *node.inputs, **attributes(window), ceil_mode=None)
 
 
 @rule("ConvTranspose")
@@ -147,6 +147,6 @@ def line_as_row(op: Builder, node: Node) -> Value | None:
     return reshape(op, op.like(node, *rows, **changes), node.output.shape)
 
 
-def _restated(op: Builder, node: Node, *inputs: Value, **changes: Any) -> Any:
+def _like_in_its_version(op: Builder, node: Node, *inputs: Value, **changes: Any) -> Any:
     """`op.like`, which need not be told to leave out what this version of the operator never had."""
     return op.like(node, *inputs, **{name: to for name, to in changes.items() if to is not None or name in node.attrs})

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from graphs.windows import single, window_attributes
 from rkpatch.testing import check_declines, check_rule
-from rkpatch_ops import pooling, windows
+from rkpatch_ops import pooling, scatter, windows
 
 FLAGS = st.integers(0, 1)
 
@@ -53,7 +53,7 @@ def test_unpool(is_constant):
     indices = np.array([5, 2, 8, 15, 16, 19, 29, 26]).reshape(1, 2, 2, 2)
     operand = indices if is_constant else "int64[1,2,2,2]"
     model = single("MaxUnpool", [1, 2, 2, 2], operand, kernel_shape=[2, 2], strides=[2, 2])
-    check_rule(pooling.max_unpool_as_scatter, model, inputs={"x1": indices})
+    check_rule(scatter.max_unpool_as_scatter, model, inputs={"x1": indices})
 
 
 @given(window_attributes(), FLAGS, FLAGS)
