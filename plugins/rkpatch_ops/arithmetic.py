@@ -151,11 +151,13 @@ def power_as_products(op: Builder, node: Node, x: Value, k: Value) -> Value | No
     require(exponent * 8 % 1 == 0, "the exponent is not a multiple of 1/8")
     if exponent < 0 or exponent % 1:
         require_float(x)
-    # The reciprocal comes first, so that nothing in between is larger than the result.
     if exponent > 0:
         return _power(op, x, exponent)
-    if exponent % 1 == 0 or exponent == -0.5:
-        return _power(op, op.Reciprocal(op.Sqrt(x) if exponent % 1 else x), max(-exponent, 1))
+    if exponent == -0.5:
+        return op.Reciprocal(op.Sqrt(x))
+    # The reciprocal comes first, so that nothing in between is larger than the result.
+    if exponent % 1 == 0:
+        return _power(op, op.Reciprocal(x), -exponent)
     return _power(op, op.Pow(x, -0.5), -2 * exponent)
 
 

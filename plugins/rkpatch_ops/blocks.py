@@ -89,16 +89,26 @@ def long_slice_by_rows(op: Builder, node: Node) -> Value | None:
     require(all(part.step == 1 for part in others), "another axis has a step")
     for axis, part in enumerate(others):
         x = narrow(op, x, axis, part.start, part.stop)
+    lead = -kept.start % ROW  # so that what is kept starts a row
+    first, count = (lead + kept.start) // ROW, math.ceil(len(kept) / ROW)
+    rows = narrow(op, _folded(op, x, lead), 2, first, first + count)
+    return reshape(op, _unfolded(op, rows, len(kept)), node.output.shape)
+
+
+def _folded(op: Builder, x: Value, lead: int) -> Value:
+    """The last axis, after `lead` zeros, as [lines, 1, rows, ROW]."""
     # With the channels in the batch, a compiler does not see through the reshapes and restore the long slice.
-    lines, lead = [math.prod(x.shape[:-1]), 1], -kept.start % ROW
-    rows, first, count = math.ceil((lead + x.shape[-1]) / ROW), (lead + kept.start) // ROW, math.ceil(len(kept) / ROW)
-    line = excerpt(op, reshape(op, x, [*lines, 1, x.shape[-1]]), 3, -lead, rows * ROW - lead)
-    y = reshape(
-        op, narrow(op, reshape(op, line, [*lines, rows, ROW]), 2, first, first + count), [*lines, 1, count * ROW]
-    )
-    if surplus := -len(kept) % ROW:
-        y = sift(op, y, [0, 0], [1, surplus + 1], [1, 1])
-    return reshape(op, y, node.output.shape)
+    lines, length = math.prod(x.shape[:-1]), x.shape[-1]
+    rows = math.ceil((lead + length) / ROW)
+    padded = excerpt(op, reshape(op, x, [lines, 1, 1, length]), 3, -lead, rows * ROW - lead)
+    return reshape(op, padded, [lines, 1, rows, ROW])
+
+
+def _unfolded(op: Builder, rows: Value, length: int) -> Value:
+    """The rows end to end, trimmed to `length`."""
+    lines, _, count, _ = rows.shape
+    line, surplus = reshape(op, rows, [lines, 1, 1, count * ROW]), count * ROW - length
+    return sift(op, line, [0, 0], [1, surplus + 1], [1, 1]) if surplus else line
 
 
 def _require_convolvable(x: Value) -> None:

@@ -50,29 +50,56 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     extras = any(node.inputs[11:]) or any(node.arg(name, 0) > 0 for name in ("smooth_softmax", "sliding_window_cache"))
     require(not (extras or any_used(*node.outputs[3:])), "it has sinks, norms or a special cache")
     require(node.arg("causal", 1), "it is not causal")
-    heads, groups, (batch, queries, _) = node.arg("num_heads"), node.arg("kv_num_heads"), q.shape
-    if not k:
-        width = q.shape[2] // (heads + 2 * groups)
-        q, k, v = op.Split(q, [heads * width, groups * width, groups * width], axis=2)
-    q, k, v = split_heads(op, q, heads), split_heads(op, k, groups), split_heads(op, v, groups)
     keys = total.values.item()
     require((last.values == keys - 1).all(), "its sequences differ in length")
+
+    q, k, v = _grouped_heads(op, node, q, k, v)
+    _, heads, queries, _ = q.shape
     if node.arg("do_rotary"):
         places = positions or op.constant(np.arange(keys - queries, keys)[None])
-        require(places.shape in ((1, queries), (batch, queries)), "its positions are offsets")
-        cos, sin = op.Gather(cos, places), op.Gather(sin, places)
-        q, k = (rotate(op, x, cos, sin, x.shape[3], node.arg("rotary_interleaved")) for x in (q, k))
-    if keys > queries:
-        k, v = (after(op, narrow(op, past, 2, 0, keys - queries), x) for past, x in ((past_key, k), (past_value, v)))
+        q, k = _rotated(op, node, q, k, cos, sin, places)
+    k, v = _after_cache(op, past_key, k, keys), _after_cache(op, past_value, v, keys)
 
     scores = similarity(op, q, k, node.arg("scale") or None, node.arg("softcap"))
     if added:
         scores += narrow(op, added, 3, 0, keys)
-    ahead, window = distances(queries, keys), node.arg("local_window_size", -1)
-    scores = _shut(scores, (ahead > 0) | ((ahead <= -window) & (window > 0)))
+    scores = _shut(scores, _out_of_sight(queries, keys, node.arg("local_window_size", -1)))
     y = merge_heads(op, op.Softmax(scores, axis=-1) @ repeat_heads(op, v, heads))
-    room = past_key.shape[2] - keys if past_key else 0
-    return [y, *(op.Pad(x, [0] * 6 + [room, 0]) if room > 0 else x for x in (k, v))]
+    return [y, _as_cache(op, k, past_key), _as_cache(op, v, past_key)]
+
+
+def _grouped_heads(op: Builder, node: Node, q: Value, k: Value, v: Value) -> tuple[Value, Value, Value]:
+    """The queries, keys and values in heads. Without k and v, all three are packed into q."""
+    heads, groups = node.arg("num_heads"), node.arg("kv_num_heads")
+    if not k:
+        width = q.shape[2] // (heads + 2 * groups)
+        q, k, v = op.Split(q, [heads * width, groups * width, groups * width], axis=2)
+    return split_heads(op, q, heads), split_heads(op, k, groups), split_heads(op, v, groups)
+
+
+def _rotated(op: Builder, node: Node, q: Value, k: Value, cos: Value, sin: Value, places: Value) -> list[Value]:
+    batch, _, queries, _ = q.shape
+    require(places.shape in ((1, queries), (batch, queries)), "its positions are offsets")
+    cos, sin = op.Gather(cos, places), op.Gather(sin, places)
+    return [rotate(op, x, cos, sin, x.shape[3], node.arg("rotary_interleaved")) for x in (q, k)]
+
+
+def _after_cache(op: Builder, cache: Value, new: Value, length: int) -> Value:
+    """The filled part of a cache and then the new entries, `length` in all."""
+    filled = length - new.shape[2]
+    return after(op, narrow(op, cache, 2, 0, filled), new) if filled > 0 else new
+
+
+def _as_cache(op: Builder, x: Value, past: Value) -> Value:
+    """x, with zeros up to the length of a past cache that has room to spare."""
+    room = past.shape[2] - x.shape[2] if past else 0
+    return op.Pad(x, [0] * 6 + [room, 0]) if room > 0 else x
+
+
+def _out_of_sight(queries: int, keys: int, window: int) -> np.ndarray:
+    """The keys that lie ahead of each query, or behind its window if there is one."""
+    ahead = distances(queries, keys)
+    return (ahead > 0) | ((ahead <= -window) & (window > 0))
 
 
 @rule("RotaryEmbedding", domain=MICROSOFT)

@@ -30,13 +30,18 @@ def long_kernel_by_phases(op: Builder, node: Node) -> Value | None:
         return None
     copies = math.ceil(span.kernel / ((SHORT_REACH - 1) * span.stride))
     require(w.size * copies <= MAX_WEIGHTS, f"the copies would have more than {MAX_WEIGHTS:,} weights")
-    reach, period = span.kernel + (copies - 1) * span.stride, copies * span.stride
-    shifted = [excerpt(op, w, axis, -shift, reach - shift) for shift in range(0, period, span.stride)]
-    w = reshape(op, op.Concat(*shifted, axis=1), [w.shape[0] * copies, *shifted[0].shape[1:]])
-    wide = span._replace(kernel=reach, stride=period, after=span.after + (copies - 1) * span.stride)
+    w, wide = _shifted_copies(op, w, axis, span, copies)
     x, w, window[axis - 2] = _by_phase(op, x, w, axis, wide)
     y = channels_to_phases(op, op.Conv(x, w, group=node.arg("group"), **attributes(window)), axis, copies)
     return _with_bias(op, node, narrow(op, y, axis, 0, span.count))
+
+
+def _shifted_copies(op: Builder, w: Value, axis: int, span: Span, copies: int) -> tuple[Value, Span]:
+    """Each filter as several, each a stride later than the last, and the window that they slide together."""
+    period, extra = copies * span.stride, (copies - 1) * span.stride
+    wide = span._replace(kernel=span.kernel + extra, stride=period, after=span.after + extra)
+    shifted = [excerpt(op, w, axis, -shift, wide.kernel - shift) for shift in range(0, period, span.stride)]
+    return reshape(op, op.Concat(*shifted, axis=1), [w.shape[0] * copies, *shifted[0].shape[1:]]), wide
 
 
 @rule("Conv")

@@ -126,9 +126,15 @@ def determinant(op: Builder, node: Node) -> Value:
     require(order <= MAX_ORDER, f"its matrices have more than {MAX_ORDER} rows")
     minors, *rows = pieces(op, reshape(op, x, [x.size // order**2, order**2]), 1, order)
     for size, row in enumerate(rows, 2):
-        smaller, larger = (list(itertools.combinations(range(order), count)) for count in (size - 1, size))
-        entries = [column for columns in larger for column in columns]
-        cofactors = [smaller.index(columns[:at] + columns[at + 1 :]) for columns in larger for at in range(size)]
-        signs = np.kron(np.eye(len(larger)), (-1.0) ** np.arange(size)[::-1, None])
-        minors = ((row @ np.eye(order)[:, entries]) * (minors @ np.eye(len(smaller))[:, cofactors])) @ signs
+        entries, cofactors, signs = _expansion(order, size)
+        minors = ((row @ entries) * (minors @ cofactors)) @ signs
     return reshape(op, minors, x.shape[:-2])
+
+
+def _expansion(order: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the minors of one size, the matrices that pick each term's entry and smaller minor, and add the terms up."""
+    smaller, larger = (list(itertools.combinations(range(order), count)) for count in (size - 1, size))
+    entries = [column for columns in larger for column in columns]
+    cofactors = [smaller.index(columns[:at] + columns[at + 1 :]) for columns in larger for at in range(size)]
+    signs = np.kron(np.eye(len(larger)), (-1.0) ** np.arange(size)[::-1, None])
+    return np.eye(order)[:, entries], np.eye(len(smaller))[:, cofactors], signs

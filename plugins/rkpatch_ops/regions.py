@@ -64,27 +64,35 @@ def roi_align_by_gathers(op: Builder, node: Node) -> Value:
     """Gather the four pixels around each sample, weigh them, and pool each bin."""
     x, boxes, pictures = node.inputs
     (batch, channels, height, width), count, is_mean = x.shape, boxes.shape[0], node.arg("mode") == "avg"
-    neighbours, kernel = [], []
-    for axis, stride in ((2, width), (3, 1)):
-        places, inside, share = _samples(op, node, axis)
-        length = places.size // count
-        low, shape = op.Floor(places), [count, length, 1] if axis == 2 else [count, 1, length]
-        scale = inside * share * places.shape[2] if is_mean else inside
-        taps = (low, 1 - (places - low)), (op.Clip(low + 1, 0, x.shape[axis] - 1), places - low)
-        neighbours.append(
-            [(reshape(op, op.Cast(at, to=np.int64) * stride, shape), reshape(op, w * scale, shape)) for at, w in taps]
-        )
-        kernel.append(places.shape[2])
+    rows, rows_in_bin = _neighbours(op, node, axis=2, stride=width)
+    columns, columns_in_bin = _neighbours(op, node, axis=3, stride=1)
+    kernel = [rows_in_bin, columns_in_bin]
     _require_small(node.output.size * math.prod(kernel))
     pixels = reshape(op, transpose(op, x, [1, 0, 2, 3]), [channels, batch * height * width])
     first = reshape(op, pictures, [count, 1, 1]) * (height * width)
     corners = [
         op.Gather(pixels, first + row + column, axis=1) * (down * across)
-        for (row, down), (column, across) in itertools.product(*neighbours)
+        for (row, down), (column, across) in itertools.product(rows, columns)
     ]
     # ONNX defines the maximum over the weighted corners, not over the samples.
     samples = transpose(op, functools.reduce(op.Add if is_mean else op.Max, corners), [1, 0, 2, 3])
     return op.call("AveragePool" if is_mean else "MaxPool", samples, kernel_shape=kernel, strides=kernel)
+
+
+def _neighbours(op: Builder, node: Node, axis: int, stride: int) -> tuple[list[tuple[Value, Value]], int]:
+    """The offset and the weight of the pixel on either side of each sample, and how many samples a bin has."""
+    places, inside, share = _samples(op, node, axis)
+    count, bins, in_bin = places.shape
+    shape = [count, bins * in_bin, 1] if axis == 2 else [count, 1, bins * in_bin]
+    low = op.Floor(places)
+    scale = inside * share * in_bin if node.arg("mode") == "avg" else inside
+
+    def tap(pixel: Value, weight: Value) -> tuple[Value, Value]:
+        return reshape(op, op.Cast(pixel, to=np.int64) * stride, shape), reshape(op, weight * scale, shape)
+
+    before = low, 1 - (places - low)
+    after = op.Clip(low + 1, 0, node.inputs[0].shape[axis] - 1), places - low
+    return [tap(*before), tap(*after)], in_bin
 
 
 def _is_aligned(node: Node) -> bool:

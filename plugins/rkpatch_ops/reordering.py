@@ -24,16 +24,27 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
     The anchors lie as a picture meanwhile, since some layers fail on rows of more than 8192.
     """
     axis, ranges = _ranges(node)
-    batch, sides, count, anchors = bins.shape if bins.rank == 4 else (0, 0, 0, 0)
-    is_head = node.inputs[0].shape == (batch, sides, anchors) and mean.node.inputs[1].shape == (1, count, 1, 1)
-    is_head &= mean.node.inputs[0].shape == (batch, count, sides, anchors) and axis == 1
-    require(is_head and shares.shape[shares.node.arg("axis")] == count, "it is not the expected value of bins")
+    require(axis == 1 and _is_box_head(node.inputs[0], bins, shares, mean), "it is not the expected value of bins")
+    batch, sides, count, anchors = bins.shape
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
     for start, stop in ranges:
         picked = op.Conv(row, np.eye(sides * count)[start * count : stop * count, :, None, None])
         picture = op.Reshape(picked, [batch * (stop - start), count, *rectangle(anchors)])
         pieces.append(op.Reshape(op.like(mean.node, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
     return pieces
+
+
+def _is_box_head(boxes: Value, bins: Value, shares: Value, mean: Value) -> bool:
+    """Whether the Softmax and the Conv both run over the bins of each side of each anchor's box."""
+    if bins.rank != 4:
+        return False
+    (batch, sides, count, anchors), (weighed, weights) = bins.shape, mean.node.inputs[:2]
+    return (
+        boxes.shape == (batch, sides, anchors)
+        and weights.shape == (1, count, 1, 1)
+        and weighed.shape == (batch, count, sides, anchors)
+        and shares.shape[shares.node.arg("axis")] == count
+    )
 
 
 @rule("Slice(Reshape(x, _), ...)", "Split(Reshape(x, _), ...)")

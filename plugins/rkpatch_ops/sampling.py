@@ -37,20 +37,25 @@ def grid_sample_as_product(op: Builder, node: Node) -> Value:
     require(x.dtype.kind == "f" and x.dtype == grid.dtype, "the picture and the grid are not of one type")
     limit = MAX_TABLE if grid.is_constant else MAX_COMPUTED_TABLE
     require(math.prod(sizes) * samples <= limit, "the table would be too large")
-    table = None
-    for places, size in zip(_places(op, node), sizes):
-        # `nearness` interpolates by itself, so a linear sample is one tap between the pixels.
-        taps = (
-            [(_folded(op, node, places, size), None)] if "linear" in node.arg("mode") else _taps(op, node, places, size)
-        )
-        pixels = np.arange(size).reshape(1, size, 1)
-        weights = functools.reduce(op.Add, [_weighed(nearness(op, place, pixels), weight) for place, weight in taps])
-        if table:
-            weights = reshape(op, table, [batch, table.shape[1], 1, samples]) * reshape(
-                op, weights, [batch, 1, size, samples]
-            )
-        table = reshape(op, weights, [batch, weights.size // (batch * samples), samples])
-    return reshape(op, op.MatMul(reshape(op, x, [batch, channels, math.prod(sizes)]), table), node.output.shape)
+    by_axis = (_axis_table(op, node, places, size) for places, size in zip(_places(op, node), sizes))
+    table = functools.reduce(functools.partial(_outer, op), by_axis)
+    return reshape(op, reshape(op, x, [batch, channels, math.prod(sizes)]) @ table, node.output.shape)
+
+
+def _axis_table(op: Builder, node: Node, places: Value, size: int) -> Value:
+    """How much each position along one axis weighs in each sample, as [batch, size, samples]."""
+    # `nearness` interpolates by itself, so a linear sample is one tap between the pixels.
+    is_linear = "linear" in node.arg("mode")
+    taps = [(_folded(op, node, places, size), None)] if is_linear else _taps(op, node, places, size)
+    pixels = np.arange(size).reshape(1, size, 1)
+    return functools.reduce(op.Add, [_weighed(nearness(op, place, pixels), weight) for place, weight in taps])
+
+
+def _outer(op: Builder, a: Value, b: Value) -> Value:
+    """The table of two axes together, from that of each."""
+    (batch, rows, samples), columns = a.shape, b.shape[1]
+    product = reshape(op, a, [batch, rows, 1, samples]) * reshape(op, b, [batch, 1, columns, samples])
+    return reshape(op, product, [batch, rows * columns, samples])
 
 
 @rule("GridSample")

@@ -110,16 +110,28 @@ def scatter_as_mask(op: Builder, node: Node) -> Value | None:
     if reduction == "add":
         written = table + op.Cast(hit, to=table.dtype) @ updates
     elif reduction == "none":
-        require(count <= WHOLE, f"it has more than {WHOLE} updates")
-        last = op.ReduceMax(op.Cast(hit, to=np.float32) * np.arange(1, count + 1), [1])
-        chosen = op.Equal(op.Cast(last, to=np.int64), np.arange(1, count + 1))
-        written = op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
+        written = _last_hit(op, table, hit, updates)
     else:
-        idle = 1 if reduction == "mul" else reshape(op, table, [length, 1, width])
-        terms = op.Where(reshape(op, hit, [length, count, 1]), updates, idle)
-        reducer = "ReduceProd" if reduction == "mul" else f"Reduce{COMBINE[reduction]}"
-        written = op.call(COMBINE[reduction], table, op.call(reducer, terms, [1], keepdims=0))
+        written = _combined_hits(op, table, hit, updates, COMBINE[reduction])
     return reshape(op, written, node.output.shape)
+
+
+def _last_hit(op: Builder, table: Value, hit: Value, updates: Value) -> Value:
+    """Each row is the last update that hits it, or stays as it is."""
+    turns = np.arange(1, updates.shape[0] + 1)
+    require(len(turns) <= WHOLE, f"it has more than {WHOLE} updates")
+    last = op.ReduceMax(op.Cast(hit, to=np.float32) * turns, [1])
+    chosen = op.Equal(op.Cast(last, to=np.int64), turns)
+    return op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
+
+
+def _combined_hits(op: Builder, table: Value, hit: Value, updates: Value, kind: str) -> Value:
+    """The Mul, Max or Min of each row and the updates that hit it. For a miss stands what changes nothing."""
+    length, width = table.shape
+    idle = 1 if kind == "Mul" else reshape(op, table, [length, 1, width])
+    terms = op.Where(reshape(op, hit, [*hit.shape, 1]), updates, idle)
+    reducer = "ReduceProd" if kind == "Mul" else f"Reduce{kind}"
+    return op.call(kind, table, op.call(reducer, terms, [1], keepdims=0))
 
 
 def _as_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:

@@ -31,14 +31,21 @@ def linear_attention(op: Builder, node: Node) -> list[Value | None]:
     decay, beta, past = node.input("decay"), node.input("beta"), node.input("past_state")
     decays = columns(op.Exp(split_heads(op, decay, heads))) if decay else None
     rates = pieces(op, split_heads(op, beta, beta.shape[2]), 2, steps) if beta else None
-    state, states = past and cast(op, past, query.dtype), []
-    for t, (row, column, update) in enumerate(zip(pieces(op, k, 2, steps), columns(k), pieces(op, v, 2, steps))):
+    start = past and cast(op, past, query.dtype)
+    k_rows, k_columns, v_rows = pieces(op, k, 2, steps), columns(k), pieces(op, v, 2, steps)
+
+    def step(state: Value | None, t: int) -> Value:
+        """The state after token t. None stands for zeros."""
         if state and decays:
             state = state * decays[t]
+        update = v_rows[t]
         if rates:
-            update = (update - row @ state if state else update) * rates[t]
-        state = state + column * update if state else column * update
-        states.append(state)
+            update = (update - k_rows[t] @ state if state else update) * rates[t]
+        return state + k_columns[t] * update if state else k_columns[t] * update
+
+    states = [step(start, 0)]
+    for t in range(1, steps):
+        states.append(step(states[-1], t))
 
     y = join(op, [rows @ state for rows, state in zip(pieces(op, q, 2, steps), states)], 2)
     y = merge_heads(op, reshape(op, y, [batch, heads, steps, y.size // (batch * heads * steps)]))
