@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import RESHAPES, Builder, Node, Value, require, rule
 from rkpatch_ops.numeric import LARGEST, WHOLE, cast, is_float, require_float, uniform
 
 # These give no infinity for finite inputs of a sane size.
@@ -14,6 +16,8 @@ KEEP_FINITE = {
 }  # fmt: skip
 BOUNDED = {"Sigmoid", "Tanh", "HardSigmoid"}
 SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
+MOVES = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Transpose"}
+LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on flags, or on flags as floats
 
 
 @rule("Where(IsNaN(p := Softmax(scores)), _, p)")
@@ -27,7 +31,24 @@ def _has_finite_rows(scores: Value) -> bool:
     """Whether the scores are finite, but for a constant mask that leaves something in each row."""
     node = scores.producer
     terms = node.inputs if node and node.op == "Add" else [scores]
-    return all(np.isfinite(np.atleast_1d(x.values)).any(-1).all() if x.is_constant else _is_finite(x) for x in terms)
+    finite = (np.isfinite(np.atleast_1d(x.values)).any(-1).all() if x.is_constant else _is_finite(x) for x in terms)
+    return all(finite) and not _may_be_fed_mask(scores)
+
+
+def _may_be_fed_mask(x: Value) -> bool:
+    """Whether a float input reaches x as it is. Callers put minus infinity in those that are masks."""
+    sources = _sources(x, through={*MOVES, "Add", "Where"})
+    return any(not source.producer and not source.is_constant and is_float(source) for source in sources)
+
+
+def _sources(x: Value, through: Container[str]) -> set[Value]:
+    """The values from which only these operators lead to x."""
+    reached, pending = {x}, [x]
+    while pending:
+        if (node := pending.pop().producer) and node.op in through:
+            pending += set(node.reads) - reached
+            reached.update(node.reads)
+    return {value for value in reached if not value.producer or value.producer.op not in through}
 
 
 def _is_finite(x: Value) -> bool:
@@ -147,6 +168,19 @@ def choice_as_blend(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Va
     """c * a + (1 - c) * b"""
     require_float(a)
     fits = all((np.abs(x.values) <= LARGEST).all() if x.is_constant else _is_finite(x) for x in (a, b))
-    require(fits, "a value that is not chosen may be infinite, and would spoil the sum")
+    is_suspect = _tests_finiteness(c) or _may_be_fed_mask(a) or _may_be_fed_mask(b)
+    require(fits and not is_suspect, "a value that is not chosen may be infinite, and would spoil the sum")
     mask = cast(op, c, a.dtype)
     return mask * a + (1 - mask) * b
+
+
+def _tests_finiteness(condition: Value) -> bool:
+    """Whether it looks for NaN or infinity, also in the forms that `is_nan` and `is_inf` leave."""
+    for test in filter(None, (flag.producer for flag in _sources(condition, through=MOVES | LOGIC))):
+        if test.op in ("IsNaN", "IsInf") or any(x.is_constant and np.isinf(x.values).any() for x in test.reads):
+            return True
+        if test.op == "Equal" and is_float(test.inputs[0]):
+            left, right = (_sources(x, through=RESHAPES) for x in test.inputs)
+            if any(not x.is_constant for x in left & right):
+                return True
+    return False

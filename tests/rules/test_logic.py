@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rkpatch
 from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops import logic
+from support import ops_of, session
 
 GUARDED = """(float[2,2] x) => (float[2,2] y) {
     m = MatMul(x, x) s = Add(m, mask) p = Softmax(s) n = IsNaN(p) y = Where(n, zero, p) }"""
@@ -15,6 +17,17 @@ def test_nan_guard():
     rule = logic.softmax_without_nan_guard
     check_rule(rule, make_model(GUARDED, mask=[[0, -np.inf], [0, 0]], zero=0.0))
     check_declines(rule, make_model(GUARDED, mask=[[-np.inf, -np.inf], [0, 0]], zero=0.0), "whole row")
+
+
+@pytest.mark.parametrize("target", ["rk3588", "vim3"])
+def test_a_mask_that_is_fed_keeps_its_guard(target):
+    text = GUARDED.replace("x)", "x, float[4] fed)", 1).replace("m =", "mask = Reshape(fed, square) m =")
+    model = make_model(text, square=[2, 2], zero=0.0)
+    check_declines(logic.softmax_without_nan_guard, model, "whole row")
+    patched = rkpatch.apply(model, target=target).to_onnx()
+    assert "IsNaN" not in ops_of(patched)
+    feeds = {"x": noise(2, 2), "fed": np.float32([-np.inf, -np.inf, 0, -np.inf])}
+    np.testing.assert_array_equal(session(patched).run(None, feeds)[0], [[0, 0], [1, 0]])
 
 
 def test_is_nan():
@@ -47,7 +60,7 @@ TENSORS = {
         (logic.or_equal, "LessOrEqual(i, CODES)"),
         (logic.equal_as_peak, "c = Equal(CODES, i) y = Cast<to=1>(c)"),
         (logic.greater_as_step, "c = Less(z, x) y = Cast<to=1>(c)"),
-        (logic.choice_as_blend, "Where(a, x, K)"),
+        (logic.choice_as_blend, "r = Relu(x) y = Where(a, r, K)"),
     ],
 )
 def test_values(rule, body):
@@ -63,3 +76,18 @@ def test_declines():
     declines(logic.choice_as_blend, "Where(a, x, LOW)", "infinite", **TENSORS)
     declines(logic.choice_as_extremum, "c = Greater(x, z) y = Where(c, x, K)", **TENSORS)
     declines(logic.equal_as_peak, "c = Equal(i, K) y = Cast<to=1>(c)", "2048", i=np.int32([1]), K=np.int32(5000))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Where(a, x, K)",
+        "s = Add(x, K) y = Where(a, K, s)",
+        "r = Relu(x) c = IsInf(r) y = Where(c, K, r)",
+        "r = Relu(x) n = IsNaN(r) c = Or(n, a) y = Where(c, K, r)",
+        "r = Relu(x) c = Equal(r, r) y = Where(c, r, K)",
+        "r = Neg(x) c = Greater(r, LOW) y = Where(c, r, K)",
+    ],
+)
+def test_no_blend_of_what_may_not_be_finite(body):
+    declines(logic.choice_as_blend, body, "infinite", **TENSORS)
