@@ -47,11 +47,11 @@ def smallest_as_largest(op: Builder, node: Node) -> list[Value] | None:
     return [-values, indices]
 
 
-@rule("Max(a, b)")
+@rule("Max(a, b)", tolerance=2**-10)
 def max_as_relu(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
     """a + relu(b - a)
 
-    It rounds to the size of the larger operand, so it comes after the forms that keep a Max.
+    It rounds to the size of the operand that is farther from 0: of -1e9 and 1.5 it makes 0.
     """
     return a + op.Relu(b - a) if is_float(a) and not (a.is_constant or b.is_constant) else None
 

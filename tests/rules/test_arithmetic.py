@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rkpatch
 from graphs.formulas import SHAPES, declines, holds, noise
+from rkpatch.testing import make_model
 from rkpatch_ops import arithmetic as rules
 from rkpatch_ops import pointwise, rounding, selection
 
@@ -96,3 +98,16 @@ def test_declines():
     declines(rules.max_with_constant, "Max(x, K)", "too large", x=noise(2), K=[0, -1e9])
     x, z = noise(2, 2, 2, 2, 2), noise(2, 1, 2, 1, 2)
     declines(pointwise.pointwise_in_four_dimensions, "Add(x, z)", "too many axes", x=x, z=z)
+
+
+def test_max_as_relu_is_a_last_resort_and_is_named(plugin):
+    model = make_model("(float[2,3] x, float[2,3] z) => (float[2,3] y) { y = Max(x, z) }")
+    chip = plugin("""
+        @rkpatch.hookimpl
+        def rkpatch_targets():
+            return [rkpatch.Target("chip", operators={"Max": "no_kernel"}, unlisted="npu")]
+    """)
+    (rewrite,) = rkpatch.apply(model, target="chip", plugin=[chip], only=["max_as_relu"]).rewrites
+    assert rewrite.inexact == ["max_as_relu"]
+    (rewrite,) = rkpatch.apply(model, target="chip", plugin=[chip]).rewrites
+    assert not rewrite.inexact
