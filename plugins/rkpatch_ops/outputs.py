@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 import rkpatch
-from rkpatch import Builder, Job, Stage, graph_pass
+from rkpatch import Builder, Job, Stage, Value, graph_pass
 from rkpatch_ops.layout import reshape
+from rkpatch_ops.numeric import cast
 
 
 @graph_pass(Stage.SIMPLIFY)
@@ -20,13 +21,18 @@ def tie_constant_outputs(job: Job) -> bool:
     for node in nodes:
         (constant,) = node.inputs
         with Builder(graph, node).active() as op:
-            first = reshape(
-                op, op.Slice(x, [0] * x.rank, [1] * x.rank) if x.size > 1 else x, [1] * max(constant.rank, 1)
-            )
-            zero = op.Relu(op.Sigmoid(first if first.dtype == np.float32 else op.Cast(first, to=np.float32)) - 2)
-            if constant.dtype.kind == "f":
-                tied = (zero if zero.dtype == constant.dtype else op.Cast(zero, to=constant.dtype)) + constant
+            first = op.Slice(x, [0] * x.rank, [1] * x.rank) if x.size > 1 else x
+            first = cast(op, reshape(op, first, [1] * max(constant.rank, 1)), np.float32)
+            zero = op.Relu(op.Sigmoid(first) - 2)
+            if constant.dtype.kind == "f" or _is_rounded_in_float16(constant):
+                tied = cast(op, zero, constant.dtype) + constant
             else:
                 tied = op.Cast(zero + op.Cast(constant, to=np.float32), to=constant.dtype)
             rkpatch.replace(node, reshape(op, tied, constant.shape), op)
     return bool(nodes)
+
+
+def _is_rounded_in_float16(constant: Value) -> bool:
+    """Whether it holds integers that would not survive a sum of floats on an NPU."""
+    with np.errstate(over="ignore"):
+        return constant.dtype.kind in "iu" and bool((constant.values.astype(np.float16) != constant.values).any())
