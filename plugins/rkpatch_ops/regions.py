@@ -25,22 +25,6 @@ class Samples(NamedTuple):
 
 
 @rule("RoiAlign")
-def roi_align_across_16(op: Builder, node: Node) -> Value | None:
-    """Before opset 16 there is only `output_half_pixel`. `half_pixel` is that, with the boxes half a pixel back."""
-    if (node.opset < 16) == (op.opset < 16):
-        return None
-    x, boxes, pictures = node.inputs
-    if node.opset < 16:
-        return op.RoiAlign(x, boxes, pictures, **node.attrs, coordinate_transformation_mode="output_half_pixel")
-    if _is_aligned(node):
-        sides = (boxes.values[:, 2:] - boxes.values[:, :2]) * node.arg("spatial_scale")
-        require((sides >= 1).all(), "a box is smaller than a pixel, and would be enlarged")
-        boxes -= 0.5 / node.arg("spatial_scale")
-    attrs = {name: value for name, value in node.attrs.items() if name != "coordinate_transformation_mode"}
-    return op.at(10).RoiAlign(x, boxes, pictures, **attrs)
-
-
-@rule("RoiAlign")
 def roi_align_as_products(op: Builder, node: Node) -> Value | None:
     """rows @ x @ columns, where each box's two matrices say how much each pixel weighs in each bin."""
     if node.arg("mode") != "avg":

@@ -39,19 +39,6 @@ class Taps(NamedTuple):
 
 
 @rule("Upsample", "Resize")
-def resize_since_11(op: Builder, node: Node) -> Value | None:
-    """Upsample, and Resize before opset 11, are the later Resize with asymmetric coordinates."""
-    if not 7 <= node.opset < 11 <= op.opset:
-        return None
-    mode, roundings = node.arg("mode").removeprefix("bi"), set()
-    if node.op == "Resize" and mode == "nearest":
-        roundings = {_rounding(node, scale) for scale in node.arg("scales") if scale != 1}
-    require(len(roundings) <= 1, "it rounds up on one axis and down on another")
-    attrs = {"mode": mode, "nearest_mode": next(iter(roundings), "floor"), COORDINATES: "asymmetric"}
-    return op.Resize(node.inputs[0], scales=node.input("scales") or node.arg("scales"), **attrs)
-
-
-@rule("Upsample", "Resize")
 def resize_before_11(op: Builder, node: Node) -> Value | None:
     """The older Resize, or Upsample, where their asymmetric coordinates sample at the same places."""
     if not 7 <= op.opset < 11 or not op.needs_respelling(node):

@@ -8,6 +8,8 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 
+COORDINATES = "coordinate_transformation_mode"
+
 
 def crosses(op: Builder, node: Node, change: int) -> bool:
     return (node.opset < change) != (op.opset < change)
@@ -75,3 +77,32 @@ def expand_before_8(op: Builder, node: Node) -> Value | None:
         return None
     zeros = op.constant(np.zeros(node.output.shape), node.output.dtype)
     return op.call(node.op, *(x if x.shape == zeros.shape else x + zeros for x in node.inputs))
+
+
+@rule("Upsample", "Resize")
+def resize_since_11(op: Builder, node: Node) -> Value | None:
+    """Upsample, and Resize before opset 11, are the later Resize with asymmetric coordinates."""
+    if not 7 <= node.opset < 11 <= op.opset:
+        return None
+    mode, roundings = node.arg("mode").removeprefix("bi"), set()
+    if node.op == "Resize" and mode == "nearest":
+        roundings = {"ceil" if scale < 1 else "floor" for scale in node.arg("scales") if scale != 1}
+    require(len(roundings) <= 1, "it rounds up on one axis and down on another")
+    attrs = {"mode": mode, "nearest_mode": next(iter(roundings), "floor"), COORDINATES: "asymmetric"}
+    return op.Resize(node.inputs[0], scales=node.input("scales") or node.arg("scales"), **attrs)
+
+
+@rule("RoiAlign")
+def roi_align_across_16(op: Builder, node: Node) -> Value | None:
+    """Before opset 16 there is only `output_half_pixel`. `half_pixel` is that, with the boxes half a pixel back."""
+    if not crosses(op, node, 16):
+        return None
+    x, boxes, pictures = node.inputs
+    if node.opset < 16:
+        return op.RoiAlign(x, boxes, pictures, **node.attrs, coordinate_transformation_mode="output_half_pixel")
+    if node.arg(COORDINATES) == "half_pixel":
+        sides = (boxes.values[:, 2:] - boxes.values[:, :2]) * node.arg("spatial_scale")
+        require((sides >= 1).all(), "a box is smaller than a pixel, and would be enlarged")
+        boxes -= 0.5 / node.arg("spatial_scale")
+    attrs = {name: value for name, value in node.attrs.items() if name != COORDINATES}
+    return op.at(10).RoiAlign(x, boxes, pictures, **attrs)

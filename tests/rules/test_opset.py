@@ -132,3 +132,9 @@ def test_the_oldest_opsets(source, body, expected, opset):
     onnx.checker.check_model(result, full_check=True)
     x = np.linspace(-1, 1, 27, dtype=np.float32).reshape(1, 3, 3, 3)
     np.testing.assert_allclose(session(result).run(None, {"x": x})[0], expected(x), atol=1e-5)
+
+
+def test_the_opset_plugin_alone_lifts_upsample():
+    model = make_model("(float[1,1,2,2] x) => (float[1,1,4,4] y) { y = Upsample(x, s) }", 9, s=[1.0, 1.0, 2.0, 2.0])
+    result = rkpatch.apply(model, target="onnx", opset=13, only=["opset"]).to_onnx()
+    assert [node.op_type for node in result.graph.node] == ["Resize"]

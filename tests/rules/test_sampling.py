@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops import regions, sampling
+from rkpatch_opset import meanings
 from support import ops_of
 
 FLAGS = st.integers(0, 1)
@@ -72,9 +73,9 @@ def test_roi_align(way, coordinates, ratio, is_constant):
 
 
 def test_roi_align_across_16():
-    check_rule(regions.roi_align_across_16, roi_align([3, 4], opset=10), opset=16, inputs={"x1": BOXES})
-    check_rule(regions.roi_align_across_16, roi_align(BOXES * 8), opset=11)
-    check_declines(regions.roi_align_across_16, roi_align(BOXES), "smaller than a pixel", opset=11)
+    check_rule(meanings.roi_align_across_16, roi_align([3, 4], opset=10), opset=16, inputs={"x1": BOXES})
+    check_rule(meanings.roi_align_across_16, roi_align(BOXES * 8), opset=11)
+    check_declines(meanings.roi_align_across_16, roi_align(BOXES), "smaller than a pixel", opset=11)
 
 
 def test_declines():
