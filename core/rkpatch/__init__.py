@@ -4,6 +4,7 @@ from typing import Any
 
 from rkpatch import terminal
 from rkpatch.api import apply, check
+from rkpatch.attempts import Endless, Faulty, attempt
 from rkpatch.builder import Builder
 from rkpatch.commands import Command
 from rkpatch.compare import TOLERANCE, deviation
@@ -47,6 +48,8 @@ __all__ = [
     "Constant",
     "Dataset",
     "Decline",
+    "Endless",
+    "Faulty",
     "Feed",
     "Finding",
     "Graph",
@@ -78,6 +81,7 @@ __all__ = [
     "Variable",
     "apply",
     "atomic_write",
+    "attempt",
     "check",
     "check_destination",
     "compute",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import onnx
 
@@ -15,19 +16,53 @@ MAX_DEPTH = 8  # of rules that mend each other's nodes
 SCAN_AXES = ("scan_input_axes", "scan_output_axes")
 
 
+@dataclass
+class Rulebook:
+    """The rules to try in a body, and what went wrong with any of them, by name."""
+
+    rules: Sequence[Rule]
+    faults: dict[str, str] = field(default_factory=dict)
+
+    def first_offer(self, graph: Graph, node: Node) -> tuple[Builder, Sequence[Value | None]]:
+        if (arrays := rkpatch.fold(node)) is not None and len(arrays) == len(node.outputs):
+            op = Builder(graph, node)
+            return op, [op.constant(array, array.dtype) for array in arrays]
+        offers = [(found, match) for found in self.rules for pattern in found.patterns if (match := pattern.at(node))]
+        for found, match in offers:
+            op = Builder(graph, node)
+            try:
+                results = rkpatch.attempt(found, match, op)
+            except Decline:
+                continue
+            except rkpatch.Faulty as fault:
+                self.faults[found.name] = str(fault)
+                continue
+            except rkpatch.Endless:
+                self.faults[found.name] = "it loops"
+                self.rules = [other for other in self.rules if other is not found]
+                continue
+            if not any(made.op == node.op and op.needs_respelling(made) for made in op.nodes):
+                return op, results
+            op.discard()
+        raise Decline(f"opset {graph.opset} has no {node.kind} of this form")
+
+
 @graph_pass(Stage.SIMPLIFY)
 def respell_subgraphs(job: Job) -> bool:
     """Rewrite the bodies of each node that the target takes as it is. The others are unrolled, or stay in the way."""
-    rules, changed = [found for found in job.rules if not found.tolerance], False
+    rules, changed = Rulebook([found for found in job.rules if not found.tolerance]), False
     for node in job.graph.nodes:
         if node.bodies and job.graph.opset not in node.opsets and not any(job.target.findings(node)):
             with contextlib.suppress(Decline, InvalidNode):
                 _move(job.graph, node, rules)
                 changed = True
+    for name, fault in rules.faults.items():
+        if (warning := f"The rule {name} was dropped inside a subgraph: {fault}") not in job.report.warnings:
+            job.report.warnings.append(warning)
     return changed
 
 
-def _move(graph: Graph, node: Node, rules: Sequence[Rule]) -> None:
+def _move(graph: Graph, node: Node, rules: Rulebook) -> None:
     opset = graph.opset
     require(node.op != "Scan" or min(node.opset, opset) >= 9, "Scan changed its meaning in opset 9")
     require(node.op != "SequenceMap" or opset >= 17, "SequenceMap came in opset 17")
@@ -41,7 +76,7 @@ def _move(graph: Graph, node: Node, rules: Sequence[Rule]) -> None:
     node.opset = opset
 
 
-def _moved_body(outer: Graph, node: Node, body: onnx.GraphProto, rules: Sequence[Rule]) -> onnx.GraphProto:
+def _moved_body(outer: Graph, node: Node, body: onnx.GraphProto, rules: Rulebook) -> onnx.GraphProto:
     graph = _open(node, body)
     graph.opset = outer.opset
     for name in [value.name for value in graph.values()]:
@@ -77,7 +112,7 @@ def _open(node: Node, body: onnx.GraphProto) -> Graph:
     return graph
 
 
-def _lower(graph: Graph, node: Node, rules: Sequence[Rule], depth: int) -> None:
+def _lower(graph: Graph, node: Node, rules: Rulebook, depth: int) -> None:
     """Bring one node into the graph's opset. A body has no samples, so only the whole model is verified."""
     if not node.is_linked:
         return
@@ -88,23 +123,7 @@ def _lower(graph: Graph, node: Node, rules: Sequence[Rule], depth: int) -> None:
         _move(graph, node, rules)
         return
     require(depth, f"no chain of rules ends for {node}")
-    op, results = _first_offer(graph, node, rules)
+    op, results = rules.first_offer(graph, node)
     rkpatch.replace(node, results, op)
     for made in list(op.nodes):
         _lower(graph, made, rules, depth - 1)
-
-
-def _first_offer(graph: Graph, node: Node, rules: Sequence[Rule]) -> tuple[Builder, Value | Sequence[Value | None]]:
-    if (arrays := rkpatch.fold(node)) is not None and len(arrays) == len(node.outputs):
-        op = Builder(graph, node)
-        return op, [op.constant(array, array.dtype) for array in arrays]
-    for found in rules:
-        for match in filter(None, (pattern.at(node) for pattern in found.patterns)):
-            op = Builder(graph, node)
-            with contextlib.suppress(Decline), op.active():
-                results = found(op, node, **match.names)
-                is_stuck = any(made.op == node.op and graph.opset not in made.opsets for made in op.nodes)
-                if results is None or is_stuck:
-                    raise Decline
-                return op, results
-    raise Decline(f"opset {graph.opset} has no {node.kind} of this form")

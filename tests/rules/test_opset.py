@@ -138,3 +138,21 @@ def test_the_opset_plugin_alone_lifts_upsample():
     model = make_model("(float[1,1,2,2] x) => (float[1,1,4,4] y) { y = Upsample(x, s) }", 9, s=[1.0, 1.0, 2.0, 2.0])
     result = rkpatch.apply(model, target="onnx", opset=13, only=["opset"]).to_onnx()
     assert [node.op_type for node in result.graph.node] == ["Resize"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "because"),
+    [
+        ("return op.Concat(node.inputs[0], node.inputs[0], axis=0)", "gives the shape"),
+        ("node.attrs['alpha'] = 1", "changed the node"),
+        ("while True: pass", "loops"),
+    ],
+)
+def test_a_faulty_rule_is_dropped_in_a_body(fault, because, plugin, monkeypatch):
+    monkeypatch.setattr("rkpatch.attempts.SECONDS", 0.1)
+    mine = plugin(f'@rkpatch.rule("HardSwish")\ndef faulty(op, node):\n    {fault}')
+    text = """(float[3] x, bool c) => (float[3] y) { y = If<
+        then_branch = a () => (float[3] p) { p = HardSwish(x) }, else_branch = b () => (float[3] q) { q = Neg(x) }>(c) }"""
+    report = rkpatch.apply(make_model(text), target="onnx", opset=13, plugin=[mine])
+    assert [because in warning for warning in report.warnings if "faulty" in warning] == [True]
+    onnx.checker.check_model(report.to_onnx(), full_check=True)
