@@ -17,6 +17,7 @@ KEEP_FINITE = {
 BOUNDED = {"Sigmoid", "Tanh", "HardSigmoid"}
 SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
 MOVES = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Transpose"}
+PASS_MASKS = {*MOVES, "Add", "Where"}
 LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on flags, or on flags as floats
 
 
@@ -37,7 +38,7 @@ def _has_finite_rows(scores: Value) -> bool:
 
 def _may_be_fed_mask(x: Value) -> bool:
     """Whether a float input reaches x as it is. Callers put minus infinity in those that are masks."""
-    sources = _sources(x, through={*MOVES, "Add", "Where"})
+    sources = _sources(x, through=PASS_MASKS)
     return any(not source.producer and not source.is_constant and is_float(source) for source in sources)
 
 
@@ -168,10 +169,18 @@ def choice_as_blend(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Va
     """c * a + (1 - c) * b"""
     require_float(a)
     fits = all((np.abs(x.values) <= LARGEST).all() if x.is_constant else _is_finite(x) for x in (a, b))
-    is_suspect = _tests_finiteness(c) or _may_be_fed_mask(a) or _may_be_fed_mask(b)
-    require(fits and not is_suspect, "a value that is not chosen may be infinite, and would spoil the sum")
+    is_mask = any(map(_may_be_fed_mask, (a, b))) and _reaches_softmax(node.output)
+    is_safe = fits and not is_mask and not _tests_finiteness(c)
+    require(is_safe, "a value that is not chosen may be infinite, and would spoil the sum")
     mask = cast(op, c, a.dtype)
     return mask * a + (1 - mask) * b
+
+
+def _reaches_softmax(x: Value) -> bool:
+    reached = [x]
+    for value in reached:
+        reached += [node.output for node in value.readers if node.op in PASS_MASKS and node.output not in reached]
+    return any(node.op == "Softmax" for value in reached for node in value.readers)
 
 
 def _tests_finiteness(condition: Value) -> bool:

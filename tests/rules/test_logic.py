@@ -60,7 +60,7 @@ TENSORS = {
         (logic.or_equal, "LessOrEqual(i, CODES)"),
         (logic.equal_as_peak, "c = Equal(CODES, i) y = Cast<to=1>(c)"),
         (logic.greater_as_step, "c = Less(z, x) y = Cast<to=1>(c)"),
-        (logic.choice_as_blend, "r = Relu(x) y = Where(a, r, K)"),
+        (logic.choice_as_blend, "Where(a, x, K)"),
     ],
 )
 def test_values(rule, body):
@@ -81,8 +81,8 @@ def test_declines():
 @pytest.mark.parametrize(
     "body",
     [
-        "Where(a, x, K)",
-        "s = Add(x, K) y = Where(a, K, s)",
+        "m = Where(a, x, K) y = Softmax(m)",
+        "s = Add(x, K) m = Where(a, K, s) t = Add(m, z) y = Softmax(t)",
         "r = Relu(x) c = IsInf(r) y = Where(c, K, r)",
         "r = Relu(x) n = IsNaN(r) c = Or(n, a) y = Where(c, K, r)",
         "r = Relu(x) c = Equal(r, r) y = Where(c, r, K)",
