@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Feed, Graph, Node, UsageError, Value, suggest
+from rkpatch import Feed, Graph, Node, UsageError, Value
 from rkpatch_build import (
     Backend,
     Compiled,
@@ -22,12 +22,11 @@ from rkpatch_build import (
     Problem,
     Release,
     Task,
-    last_error,
     names_of,
     node_behind,
     problems_in,
-    run_driver,
     run_each,
+    run_task,
 )
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -44,7 +43,7 @@ LAYER = re.compile(r"Process (\S+) \.\.\.\n.* Acuity output shape\((\w+)\).*\n.*
 
 
 class Acuity(Backend):
-    name, package = "acuity", "acuitylite"
+    name, suffix, package = "acuity", ".nb", "acuitylite"
     licence = "https://github.com/VeriSilicon/acuitylite/blob/main/LICENSE"
     algorithms = ("normal", "kl_divergence")
     # It imports torch and onnxruntime without asking for them.
@@ -59,24 +58,9 @@ class Acuity(Backend):
     def compile(self, task: Task) -> Compiled:
         if missing := [tool for tool in ("gcc", "make") if not shutil.which(tool)]:
             raise UsageError(f"acuitylite needs {' and '.join(missing)} to write a .nb file. Install build-essential.")
-        for key in task.settings.keys() - SETTINGS:
-            raise UsageError(f"acuitylite has no setting {key}{suggest(key, SETTINGS)}.")
-        doing = "starting"
-
-        def on_output(text: str) -> None:
-            nonlocal doing
-            doing = [doing, *PHASE.findall(text)][-1]
-            task.progress(f"Compiling for {task.target.name}: {doing}")
-
+        self.refuse_other_settings(task, SETTINGS)
         plain = _with_plain_names(task)
-        ended = run_driver(
-            task.toolchain.python, DRIVER, _request(plain), task.folder, task.log, task.seconds, on_output
-        )
-        if ended.status and not PHASE.search(ended.log) and ended.problem is None:
-            raise UsageError(
-                f"The toolkit at {task.toolchain.python} does not start: {last_error(ended.log)}. "
-                "Mend it, or run `rkpatch toolchain install acuity`."
-            )
+        ended = run_task(DRIVER, plain, _request(plain), _phase, greeting="rkpatch: started")
         compiled = _read(ended, plain)
         if not compiled.problems:
             _collect(compiled, ended, task, plain.graph)
@@ -88,6 +72,10 @@ class Acuity(Backend):
         rehearsal = {"quantize": QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"]), "packs": False}
         exits = run_each(DRIVER, plain, [_request(task) | rehearsal for task in plain])
         return [_read(ended, task) for ended, task in zip(exits, plain)]
+
+
+def _phase(text: str) -> str:
+    return "".join(PHASE.findall(text)[-1:])
 
 
 def _with_plain_names(task: Task) -> Task:

@@ -1,7 +1,7 @@
 """What all vendors' backends share: toolchains, their processes, calibration data, accuracy and the manifest."""
 
 import rkpatch
-from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant
+from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant, usual_quantization
 from rkpatch_build.bench import Bench
 from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
@@ -17,16 +17,20 @@ from rkpatch_build.diagnoses import (
     Sighting,
     all_diagnoses,
     by_name,
+    is_blocked,
 )
+from rkpatch_build.endings import Exit, problems_in
 from rkpatch_build.logs import clean_log, last_error, names_of, node_behind
-from rkpatch_build.process import Exit, problems_in, run_driver, run_each
+from rkpatch_build.process import run_driver, run_each, run_task
 from rkpatch_build.report import BuildReport
 from rkpatch_build.splitting import split_mixed_outputs
+from rkpatch_build.staging import TO_CHANNELS_LAST
 from rkpatch_build.toolchains import Toolchain, find_toolchains
 
 __all__ = [
     "APPLY",
     "BUILD",
+    "TO_CHANNELS_LAST",
     "WRITE_A_RULE",
     "Backend",
     "Bench",
@@ -48,12 +52,15 @@ __all__ = [
     "by_name",
     "clean_log",
     "find_toolchains",
+    "is_blocked",
     "last_error",
     "names_of",
     "node_behind",
     "problems_in",
     "run_driver",
     "run_each",
+    "run_task",
+    "usual_quantization",
 ]
 
 

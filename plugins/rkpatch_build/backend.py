@@ -14,6 +14,13 @@ from rkpatch_build.diagnoses import Diagnosis
 if TYPE_CHECKING:
     from rkpatch_build.toolchains import Toolchain
 
+FLOAT_PRECISIONS = (None, "fp16")
+
+
+def usual_quantization(target: Target) -> str | None:
+    """The precision that a chip is quantized to unless the user names one."""
+    return next((name for name in target.precisions if name not in FLOAT_PRECISIONS), None)
+
 
 @dataclass(frozen=True)
 class Release:
@@ -105,9 +112,11 @@ class Backend(abc.ABC):
     """A vendor's compiler. Register one through the hook `rkpatch_backends`."""
 
     name: ClassVar[str]  # as targets' `toolchain` has it
+    suffix: ClassVar[str] = ".bin"  # of the files that it writes
     package: ClassVar[str]  # whose version is the toolchain's
     licence: ClassVar[str]  # where its terms stand
-    releases: ClassVar[Sequence[Release]]  # newest first; with none, `compile` writes a folder for the user to run
+    releases: ClassVar[Sequence[Release]]  # newest first; with none, the user names a Python that has it
+    writes_kit: ClassVar[bool] = False  # whether `compile` only writes a folder, for the user to run elsewhere
     algorithms: ClassVar[Sequence[str]] = ()  # of calibration
     normalizes: ClassVar[bool] = True  # whether its files take raw pictures, with --mean and --std baked in
     joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
@@ -125,6 +134,11 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
         """An estimate of the compiler's peak, in bytes."""
+
+    def refuse_other_settings(self, task: Task, known: Sequence[str]) -> None:
+        """Raise for a key of --vendor-config that the toolkit would not take."""
+        for key in task.settings.keys() - known:
+            raise UsageError(f"{self.package} has no setting {key}{suggest(key, known)}.")
 
 
 def all_backends(registry: Registry) -> dict[str, Backend]:

@@ -14,11 +14,11 @@ import onnx
 import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Registry, Target, Unfit, UsageError, suggest
 from rkpatch_build import compiling, memory, shapes, staging
-from rkpatch_build.backend import Backend, Task, backend_for
+from rkpatch_build.backend import FLOAT_PRECISIONS, Backend, Task, backend_for, usual_quantization
 from rkpatch_build.delivery import Delivery
 from rkpatch_build.diagnoses import all_diagnoses
 from rkpatch_build.report import BuildReport, Built, manifest
-from rkpatch_build.splitting import FLOAT_PRECISIONS, split_mixed_outputs
+from rkpatch_build.splitting import split_mixed_outputs
 from rkpatch_build.toolchains import choose_toolchain, elsewhere
 
 TIMEOUT = 1800
@@ -52,7 +52,7 @@ def build(
     backend = backend_for(target, registry)
     precision = _precision(target, options)
     _check_quality_options(backend, precision, algorithm, min_cosine, timeout)
-    toolchain = choose_toolchain(backend, options.toolkit_version) if backend.releases else elsewhere(target)
+    toolchain = elsewhere(target) if backend.writes_kit else choose_toolchain(backend, options.toolkit_version)
     delivery = Delivery(path, [*rkpatch.data_files(model), *options.files])
 
     name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
@@ -129,8 +129,7 @@ def build(
 
 
 def _precision(target: Target, options: Options) -> str:
-    quantized = (name for name in target.precisions if name not in FLOAT_PRECISIONS)
-    precision = options.precision or ("fp16" if options.dataset is None else next(quantized, "fp16"))
+    precision = options.precision or ("fp16" if options.dataset is None else usual_quantization(target) or "fp16")
     if precision not in FLOAT_PRECISIONS and options.dataset is None:
         raise UsageError(f"{precision} needs samples to calibrate on. Give a folder of pictures with --dataset.")
     if options.precision is None and precision not in target.precisions:
@@ -149,7 +148,7 @@ def _check_quality_options(
         )
     if min_cosine is not None and not 0 < min_cosine <= 1:
         raise UsageError(f"--min-cosine must be above 0 and at most 1, such as 0.99, not {min_cosine}.")
-    if min_cosine is not None and not backend.releases:
+    if min_cosine is not None and backend.writes_kit:
         raise UsageError(f"--min-cosine needs a simulator, and rkpatch cannot run {backend.package}. Leave it out.")
     if not timeout > 0:
         raise UsageError(f"--timeout is in seconds, and must be above 0, not {timeout}.")
@@ -188,7 +187,7 @@ def _conclude(backend: Backend, target: Target, report: BuildReport) -> None:
         report.ok, report.next_step = False, ""
         place = f" at {problems[0].node}" if problems[0].node else ""
         report.verdict = f"The build failed{place}: {problems[0].cause.rstrip('.!')}."
-    elif report.ok and not backend.releases:
+    elif report.ok and backend.writes_kit:
         report.verdict = f"Prepared for {report.target}, but not compiled: rkpatch cannot run {backend.package}."
         script = shlex.quote(str(Path(report.builds[0].file, "convert.py")))
         report.next_step = f"Where you have {backend.package} {report.toolkit_version}, run: python {script}"

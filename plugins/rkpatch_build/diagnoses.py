@@ -30,6 +30,11 @@ BREAKS = re.compile(r"\r\n?|<br ?/?>|\\n")
 QUOTES = str.maketrans(dict.fromkeys("‘’`\ufffd", "'") | dict.fromkeys("“”", '"'))  # noqa: RUF001
 
 
+def is_blocked(node: Node, target: Target) -> bool:
+    """Whether a target's profile says that the node cannot run."""
+    return any(finding.severity is Severity.BLOCKER for finding in target.findings(node))
+
+
 def by_name(facts: Facts, graph: Graph) -> list[Node]:
     """The node that a sign's group `name` stems from, or else those of its group `op`."""
     found = find_node(facts["name"], names_of(graph)) if facts.get("name") else None
@@ -74,7 +79,7 @@ class Sighting:
         """The user's nodes that may be at fault. Where the log leaves a choice, the target's profile narrows it."""
         suspects = self.diagnosis.locate(self.facts, graph)
         pool = suspects or (graph.nodes if self.diagnosis.status == "crash" else [])
-        blocked = [n for n in pool if any(finding.severity is Severity.BLOCKER for finding in target.findings(n))]
+        blocked = [n for n in pool if is_blocked(n, target)]
         return list(dict.fromkeys(node.origin for node in blocked or suspects))
 
 

@@ -6,53 +6,21 @@ import contextlib
 import ctypes
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rkpatch import Progress, UsageError
-from rkpatch_build.backend import Problem, Task
-from rkpatch_build.diagnoses import OUT_OF_MEMORY, REDUCE, Log
+from rkpatch_build.backend import Task
+from rkpatch_build.endings import Exit
 from rkpatch_build.logs import clean_log, last_error, last_line
 
 POLL_SECONDS = 0.05
 PR_SET_PDEATHSIG = 1
-
-
-@dataclass(frozen=True)
-class Exit:
-    """How a driver's process ended."""
-
-    status: int  # a signal's number, negated, if one ended it
-    log: str  # of this run alone
-    peak_bytes: int = 0
-    timed_out_after: float = 0
-
-    @property
-    def problem(self) -> Problem | None:
-        """The plain diagnosis of an end that was not the program's own choice."""
-        if self.timed_out_after:
-            advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
-            return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice, status="crash")
-        if self.status == -signal.SIGKILL or (self.status and Log(self.log).diagnose([OUT_OF_MEMORY])):
-            return Problem(
-                f"{OUT_OF_MEMORY.cause}, at {self.peak_bytes / 1e9:.1f} GB", OUT_OF_MEMORY.advice, status="crash"
-            )
-        if self.status == -signal.SIGALRM:
-            return Problem("the compiler hangs", REDUCE, status="crash")
-        if self.status < 0:
-            what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
-            advice = f"this is a fault in the compiler; {REDUCE}"
-            return Problem(
-                f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice, status="crash"
-            )
-        return None
 
 
 def run_driver(
@@ -67,6 +35,25 @@ def run_driver(
     return run_process(command, folder, log, seconds, on_output)
 
 
+def run_task(script: Path, task: Task, request: Any, phase: Callable[[str], str], greeting: str) -> Exit:
+    """Run a driver on one task. `phase` says what some lines show it doing, and `greeting` shows that it started."""
+    doing = "starting"
+
+    def on_output(text: str) -> None:
+        nonlocal doing
+        doing = phase(text) or doing
+        task.progress(f"Compiling for {task.target.name}: {doing}")
+
+    on_output("")
+    ended = run_driver(task.toolchain.python, script, request, task.folder, task.log, task.seconds, on_output)
+    if ended.status and greeting not in ended.log and ended.problem is None:
+        raise UsageError(
+            f"The toolkit at {task.toolchain.python} does not start: {last_error(ended.log)}. "
+            f"Mend it, or run `rkpatch toolchain install {task.toolchain.name}`."
+        )
+    return ended
+
+
 def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, Any]]) -> list[Exit]:
     """Importing a toolkit takes far longer than a small build, so one process forks for each task."""
     python, folder = tasks[0].toolchain.python, tasks[0].folder.parent
@@ -77,26 +64,11 @@ def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, A
     )
     if ended.status:
         raise UsageError(f"The toolkit at {python} stopped: {last_error(ended.log)}")
-    return [Exit(int((task.folder / "status").read_text()), clean_log(task.log.read_bytes())) for task in tasks]
-
-
-def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
-    """Why a driver wrote no file, or why the log makes its file useless."""
-    known = [item for item in task.diagnoses if item.spoils or (has_failed and item.status not in ("cpu", "wrong"))]
-    sightings = [seen for seen in Log(ended.log).diagnose(known) if seen.diagnosis is not OUT_OF_MEMORY]
-    sightings = [seen for seen in sightings if not (seen.diagnosis.is_vague and ended.problem)]
-    problems = [
-        Problem(
-            seen.cause,
-            seen.diagnosis.advice,
-            " or ".join(seen.nodes(task.graph, task.target)[:3]),
-            seen.diagnosis.status,
-        )
-        for seen in sightings
+    statuses = (int((task.folder / "status").read_text()) for task in tasks)
+    return [
+        Exit(status, clean_log(task.log.read_bytes()), timed_out_after=task.seconds * (status == -signal.SIGALRM))
+        for status, task in zip(statuses, tasks)
     ]
-    if has_failed and all(seen.diagnosis.spoils for seen in sightings):
-        problems.append(ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE))
-    return list(dict.fromkeys(problems))
 
 
 def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_output: Progress) -> Exit:

@@ -8,10 +8,10 @@ from collections.abc import Container, Sequence
 
 import rkpatch
 from rkpatch import ELEMENTWISE, RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
+from rkpatch_build.backend import FLOAT_PRECISIONS
 from rkpatch_build.scales import measuring_samples, mixed_tensors
 
 MAX_PARTS = 64
-FLOAT_PRECISIONS = (None, "fp16")
 
 Span = tuple[int, int]
 

@@ -59,10 +59,13 @@ def find_toolchains(backend: Backend) -> list[Toolchain]:
 
 
 def choose_toolchain(backend: Backend, version: str | None) -> Toolchain:
-    _require_releases(backend)
+    if backend.writes_kit:
+        raise _not_installable(backend)
     for toolchain in find_toolchains(backend):
         if version in (None, toolchain.version):
             return toolchain
+    if not backend.releases:
+        raise _not_installable(backend)
     command = f"rkpatch toolchain install {backend.name}" + (f" --version {version}" if version else "")
     raise UsageError(
         f"{' '.join(filter(None, [backend.package, version]))} is not installed. Run `{command}`, "
@@ -75,12 +78,15 @@ def elsewhere(target: Target) -> Toolchain:
     return Toolchain(target.toolchain, target.toolkit_version, Path("python"), "elsewhere")
 
 
-def _require_releases(backend: Backend) -> None:
-    if not backend.releases:
-        raise UsageError(
+def _not_installable(backend: Backend) -> UsageError:
+    if backend.writes_kit:
+        return UsageError(
             f"No registry has {backend.package}, so rkpatch cannot install or run it. "
             "`rkpatch build` writes a folder with a script to run where you have it."
         )
+    return UsageError(
+        f"rkpatch cannot install {backend.package}. Set {variable(backend)} to the Python of an environment that has it."
+    )
 
 
 @functools.cache
@@ -102,7 +108,8 @@ def _version_in(python: Path, package: str) -> str | None:
 
 def install(backend: Backend, version: str | None, progress: Progress) -> Toolchain:
     """Make the environment beside its place, and move it there only once it is whole."""
-    _require_releases(backend)
+    if not backend.releases:
+        raise _not_installable(backend)
     releases = {release.version: release for release in backend.releases}
     if (release := releases.get(version or backend.releases[0].version)) is None:
         raise UsageError(f"{backend.name} has no known release {version}{suggest(str(version), releases)}.")

@@ -13,8 +13,8 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Severity, Unfit
-from rkpatch_build import Bench, Problem
+from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit
+from rkpatch_build import Bench, Problem, is_blocked
 from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, weights_of
 
 TIMEOUT = 900
@@ -71,7 +71,7 @@ def reduce(
 
     seconds = min(timeout, max(LEAST_SECONDS, 2 * (time.monotonic() - started)))
     search = Search(cutter, bench, problems[0], seconds, progress)
-    blocked = (n.name for n in job.graph.nodes if any(f.severity is Severity.BLOCKER for f in job.target.findings(n)))
+    blocked = (n.name for n in job.graph.nodes if is_blocked(n, job.target))
     named = [node.name for node in job.graph.nodes if node.origin in problems[0].node.split(" or ")]
     piece, report.real_weights = search.without_weights(search.shrink([*named, *blocked]))
     report.warnings += [
@@ -171,7 +171,7 @@ class Search:
 
 def _kind(problem: Problem) -> str:
     """A cause without its numbers and names, which change as the model shrinks."""
-    return re.sub(r"0x\w+|\d+|'[^']*[\d/][^']*'", "", problem.cause)
+    return re.sub(r"0x\w+|[\d.]+|'[^']*[\d/][^']*'", "", problem.cause)
 
 
 @rkpatch.model_command

@@ -11,6 +11,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import CannotRun, Graph, Job, LayerError, Sample, Stage, Value, graph_pass
+from rkpatch_build import usual_quantization
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 FUSED = ("Relu", "Clip")  # the tensor before these never leaves the NPU's accumulator
@@ -21,7 +22,7 @@ def estimate_layer_errors(job: Job) -> bool:
     """For a page: round each layer's weights and result, and compare with float on one sample."""
     if job.options.measure_layers and job.dataset and job.options.precision != "fp16":
         job.progress("Estimating each layer's error")
-        precision = job.options.precision or next((name for name in job.target.precisions if name != "fp16"), "int8")
+        precision = job.options.precision or usual_quantization(job.target) or "int8"
         bits = 16 if "16" in precision else 8
         with contextlib.suppress(CannotRun):
             job.report.layer_errors = list(_errors(job.graph, next(job.dataset.samples(1)), bits, precision == "int8"))

@@ -22,8 +22,8 @@ from rkpatch_build import (
     names_of,
     node_behind,
     problems_in,
-    run_driver,
     run_each,
+    run_task,
 )
 from rkpatch_rknn import config, logs
 from rkpatch_rknn.diagnoses import FAULTY_RULE
@@ -37,7 +37,7 @@ MAX_RETRIES = 8
 
 
 class Rknn2(Backend):
-    name, package = "rknn2", "rknn-toolkit2"
+    name, suffix, package = "rknn2", ".rknn", "rknn-toolkit2"
     licence = "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE"
     algorithms = ("normal", "mmse", "kl_divergence", "gdq")
     releases = (
@@ -57,12 +57,12 @@ class Rknn2(Backend):
             if rules:
                 request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
             request["output"].unlink(missing_ok=True)
-            ended = _run(task, request)
+            ended = run_task(DRIVER, task, request, logs.phase, greeting="rknn-toolkit2 version")
             faulty = [rule for rule in re.findall(FAULTY_RULE, ended.log, re.VERBOSE) if rule not in rules]
             if ended.status != 1 or not faulty:
                 break
             disabled.write_text(" ".join([*rules, faulty[0]]))
-        _check_setup(ended, task)
+        _check_settings(ended)
         compiled = _read(ended, task)
         compiled.notes = [f"the compiler's optimiser crashed in its rule {rule}, so that is left out" for rule in rules]
         return compiled
@@ -127,27 +127,10 @@ def _request(task: Task) -> dict[str, Any]:
     }
 
 
-def _run(task: Task, request: dict[str, Any]) -> Exit:
-    doing = "starting"
-
-    def on_output(text: str) -> None:
-        nonlocal doing
-        doing = logs.phase(text) or doing
-        task.progress(f"Compiling for {task.target.name}: {doing}")
-
-    on_output("")
-    return run_driver(task.toolchain.python, DRIVER, request, task.folder, task.log, task.seconds, on_output)
-
-
-def _check_setup(ended: Exit, task: Task) -> None:
+def _check_settings(ended: Exit) -> None:
     """Raise for a failure that is not the model's."""
     if unknown := re.search(r"^rkpatch: unknown setting (.*?); known: (.*)", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit has no setting {unknown[1]}{suggest(unknown[1], unknown[2].split())}.")
     error = last_error(ended.log)
     if re.search(r"^E config:", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit refuses its settings: {error} Check --vendor-config and --precision.")
-    if ended.status and "rknn-toolkit2 version" not in ended.log and ended.problem is None:
-        raise UsageError(
-            f"The toolkit at {task.toolchain.python} does not start: {error}. "
-            "Mend it, or run `rkpatch toolchain install rknn2`."
-        )

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rkpatch import UsageError
-from rkpatch_build import Task, Variant
+from rkpatch_build import TO_CHANNELS_LAST, Task, Variant
 
-TO_NHWC = (0, 2, 3, 1)
 # Settings that rkpatch's own options decide, since verification must know them too.
 OWN_SETTINGS = {
     "target_platform": "--target",
@@ -48,7 +47,7 @@ def tensors(task: Task, types: dict[str, str]) -> dict[str, dict[str, Any]]:
         found[value.name] = {"layout": "NCHW" if value.rank == 4 else "as in ONNX", "dtype": types.get(value.name)}
     for feeds in zip(*(variant.feeds for variant in task.variants)):
         is_map = len(feeds[0].shape) == 4
-        shapes = [[feed.shape[axis] for axis in TO_NHWC] if is_map else feed.shape for feed in feeds]
+        shapes = [[feed.shape[axis] for axis in TO_CHANNELS_LAST] if is_map else feed.shape for feed in feeds]
         facts = {"layout": "NHWC" if is_map else "as in ONNX", "dtype": types.get(feeds[0].name), "shape": shapes[0]}
         found[feeds[0].name] = facts | ({"shapes": shapes} if len(shapes) > 1 else {})
     return found

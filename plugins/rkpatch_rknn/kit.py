@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Graph, UsageError, suggest
-from rkpatch_build import Backend, Compiled, Task
+from rkpatch import Graph
+from rkpatch_build import TO_CHANNELS_LAST, Backend, Compiled, Task
 from rkpatch_rknn import config
 
 DTYPES = {
@@ -57,19 +57,18 @@ finally:
 
 
 class Rknn1(Backend):
-    name, package = "rknn1", "rknn-toolkit"
+    name, suffix, package = "rknn1", ".rknn", "rknn-toolkit"
     licence = "https://github.com/rockchip-linux/rknn-toolkit/blob/master/LICENSE"
     algorithms = ("normal", "mmse", "kl_divergence")
     releases = ()
-    feeds_batches, joins_shapes = True, False
+    writes_kit, feeds_batches, joins_shapes = True, True, False
 
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
         return 0
 
     def compile(self, task: Task) -> Compiled:
         config.check_settings(task)
-        for key in task.settings.keys() - SETTINGS:
-            raise UsageError(f"rknn-toolkit has no setting {key}{suggest(key, SETTINGS)}.")
+        self.refuse_other_settings(task, SETTINGS)
         (variant,), kit = task.variants, task.folder / "kit"
         (kit / "samples").mkdir(parents=True)
         shutil.move(task.model, kit / "model.onnx")
@@ -96,7 +95,7 @@ def calibration_batch(graph: Graph, samples: int) -> int:
 def _add_sample(source: Path, kit: Path) -> str:
     """This toolkit reads a 4-D array as NHWC. Named by its content, a sample never replaces an earlier kit's."""
     array, content = np.load(source), io.BytesIO()
-    np.save(content, np.ascontiguousarray(array.transpose(config.TO_NHWC)) if array.ndim == 4 else array)
+    np.save(content, np.ascontiguousarray(array.transpose(TO_CHANNELS_LAST)) if array.ndim == 4 else array)
     name = f"samples/{hashlib.sha256(content.getvalue()).hexdigest()[:16]}.npy"
     (kit / name).write_bytes(content.getvalue())
     return name

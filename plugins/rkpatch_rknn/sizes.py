@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import rkpatch
 from rkpatch import Builder, Finding, Job, Node, Severity, Stage, Value, graph_pass
+from rkpatch_rknn.backend import Rknn2
 
 NOTABLE = 2_000_000  # bytes
 BYTES_PER_ROW = 7000  # of register commands, for each row of the batch of a layer that is repeated for each
@@ -40,7 +41,7 @@ def tall_input(node: Node) -> Iterator[Finding]:
 @graph_pass(Stage.FINISH)
 def repack_tall_inputs(job: Job) -> bool:
     """Let such an input meet a CPU layer first: a Pad by its edge, which a Slice takes off again."""
-    if job.target.toolchain != "rknn2" or not job.target.runs_on_cpu("Pad"):
+    if job.target.toolchain != Rknn2.name or not job.target.runs_on_cpu("Pad"):
         return False
     inputs = [x for x in job.graph.inputs if _is_tall_input(x) and not all(map(_is_on_cpu, x.readers))]
     for x in inputs:

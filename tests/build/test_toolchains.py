@@ -1,5 +1,6 @@
 import sys
 
+import numpy as np
 import pytest
 
 from support import EXAMPLES
@@ -63,7 +64,10 @@ def test_list_and_unknown_releases(cli):
 
 
 def test_a_third_party_adds_a_vendor(cli, monkeypatch, tmp_path):
-    monkeypatch.setenv("RKPATCH_COPIER_PYTHON", sys.executable)
     (tmp_path / "vendor.py").write_text(THIRD_PARTY)
-    assert cli("build", TINY, "--target", "mychip", "--plugin", "vendor.py", "-o", "out.bin").status == 0
+    command = ["build", TINY, "--target", "mychip", "--plugin", "vendor.py", "-o", "out.bin", "--json"]
+    assert "Set RKPATCH_COPIER_PYTHON" in cli(*command[:-1]).err
+    monkeypatch.setenv("RKPATCH_COPIER_PYTHON", sys.executable)
+    report = cli(*command).json
+    assert (report["verdict"], report["toolkit_version"]) == ("Built for mychip.", np.__version__)
     assert {path.name for path in tmp_path.glob("out*")} == {"out.bin", "out.bin.json", "out.bin.log"}
