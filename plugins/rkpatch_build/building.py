@@ -53,10 +53,11 @@ def build(
     precision = _precision(target, options)
     _check_quality_options(backend, precision, algorithm, min_cosine, timeout)
     toolchain = elsewhere(target) if backend.writes_kit else choose_toolchain(backend, options.toolkit_version)
-    delivery = Delivery(path, [*rkpatch.data_files(model), *options.files])
 
     name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
     report = BuildReport("build", name, target.name, toolchain.version, precision=precision)
+    inputs = [*rkpatch.data_files(model), *options.files]
+    delivery = Delivery(path, inputs, report)
     if not ignore_memory:
         _check_memory(backend, rkpatch.load(model), 0, report)
 
@@ -115,14 +116,17 @@ def build(
             compiled = compiling.compile_and_measure(backend, task, group, built, min_cosine)
             if compiled.layer_errors:
                 report.layer_errors, report.layer_errors_from = compiled.layer_errors, "the vendor's simulator"
-            finished.append((built, compiled.file, manifest(backend, group, compiled, report)))
+            if compiled.file:
+                finished.append((built, compiled.file, manifest(backend, group, compiled, report)))
             if built.problems and not partial:
                 break
         is_usable = report.ok and not any(built.problems for built in report.builds)
-        delivery.deliver(report, log, finished if is_usable or partial else [])
+        delivery.deliver_log(log)
+        if finished and (is_usable or partial):
+            jobs[0].save_companions(path, inputs)  # first, so that no model is there without them
+            for result in finished:
+                delivery.deliver(*result, backend.suffix)
     _conclude(backend, target, report)
-    if report.output:
-        jobs[0].save_companions(path, rkpatch.data_files(model))
     if not report.ok:
         raise Unfit(report)
     return report

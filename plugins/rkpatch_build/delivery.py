@@ -2,45 +2,55 @@
 
 from __future__ import annotations
 
+import json
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import rkpatch
+from rkpatch_build import kits
 from rkpatch_build.report import BuildReport, Built
-
-KIT = ".kit"  # ends the name of a folder that stands in for a compiled file
 
 
 class Delivery:
-    def __init__(self, path: Path, inputs: Collection[Path]) -> None:
-        self._log, self._inputs = _beside(path, ".log"), inputs
-        for written in (path, _beside(path, ".json"), self._log):
+    def __init__(self, path: Path, inputs: Collection[Path], report: BuildReport) -> None:
+        rkpatch.check_destination(path, inputs)  # first, since a folder may have no name to add to
+        self._log, self._inputs, self._report = _beside(path, ".log"), inputs, report
+        for written in (_beside(path, ".json"), self._log):
             rkpatch.check_destination(written, inputs)
 
-    def deliver(self, report: BuildReport, log: Path, finished: Sequence[tuple[Built, Path | None, str]]) -> None:
-        """Write the log, and each file with its manifest."""
+    def deliver_log(self, log: Path) -> None:
         if log.exists():
             self._copy(log, self._log)
-            report.log = str(self._log)
-        for built, file, facts in finished:
-            if file is not None:
-                built.manifest = str(_beside(Path(built.file), ".json"))
-                built.file += KIT * file.is_dir()
-                with rkpatch.atomic_write(Path(built.manifest)) as sink:  # it lands only once its model has
-                    sink.write(facts.encode())
-                    self._copy(file, Path(built.file))
-        report.output = ", ".join(built.file for built in report.builds if built.manifest) or None
+            self._report.log = str(self._log)
+
+    def deliver(self, built: Built, file: Path, facts: dict[str, Any], suffix: str) -> None:
+        """Write a compiled file with its manifest, or a kit that stands in for it."""
+        path = Path(built.file)
+        if file.is_dir():
+            kit, product = _beside(path, ".kit"), f"model{suffix}"
+            (file / f"{product}.json").write_bytes(_spelled(facts | {"sha256": None, "files": kits.contents(file)}))
+            self._report.warnings += kits.swap_in(file, kit, product, self._inputs)
+            if path.exists():
+                self._report.warnings.append(f"{path} is from an earlier build, and does not belong to this kit.")
+            built.file, built.manifest = str(kit), str(kit / f"{product}.json")
+        else:
+            rkpatch.check_destination(manifest := _beside(path, ".json"), self._inputs)
+            with rkpatch.atomic_write(manifest) as sink:  # it lands only once its model has
+                sink.write(_spelled(facts | {"sha256": kits.sha256(file)}))
+                self._copy(file, path)
+            built.manifest = str(manifest)
+        self._report.output = ", ".join(each.file for each in self._report.builds if each.manifest)
 
     def _copy(self, source: Path, destination: Path) -> None:
-        """In a folder, the deepest files go first, since the others name them."""
-        files = sorted(filter(Path.is_file, [source, *source.rglob("*")]), key=lambda file: -len(file.parts))
-        places = [destination / file.relative_to(source) for file in files]
-        for place in places:
-            rkpatch.check_destination(place, self._inputs)
-        for file, place in zip(files, places):
-            with file.open("rb") as content, rkpatch.atomic_write(place) as sink:
-                shutil.copyfileobj(content, sink)
+        rkpatch.check_destination(destination, self._inputs)
+        with source.open("rb") as content, rkpatch.atomic_write(destination) as sink:
+            shutil.copyfileobj(content, sink)
+
+
+def _spelled(facts: dict[str, Any]) -> bytes:
+    return (json.dumps(facts, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _beside(path: Path, suffix: str) -> Path:

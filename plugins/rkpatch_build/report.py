@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -79,7 +78,7 @@ class BuildReport(Report):
             yield f"{built.file} ({self.precision}, toolkit {self.toolkit_version})", list(built.lines())
 
 
-def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> str:
+def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> dict[str, Any]:
     """What a board's program must know."""
     job = jobs[0]
 
@@ -95,7 +94,7 @@ def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: 
         )
         return {"mean": feed.mean, "std": feed.std, **picture}
 
-    facts = {
+    return {
         "format": MANIFEST_FORMAT,
         "target": report.target,
         "toolchain": job.target.toolchain,
@@ -107,4 +106,3 @@ def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: 
         "split_outputs": {name: {"axis": axis, "parts": parts} for name, (axis, parts) in job.joins.items()},
         "changes": job.report.interface,
     }
-    return json.dumps(facts, indent=2, ensure_ascii=False) + "\n"

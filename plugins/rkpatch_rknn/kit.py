@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import io
 import pprint
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -71,19 +68,29 @@ class Rknn1(Backend):
         self.refuse_other_settings(task, SETTINGS)
         (variant,), kit = task.variants, task.folder / "kit"
         (kit / "samples").mkdir(parents=True)
-        shutil.move(task.model, kit / "model.onnx")
+        for file in list(task.folder.glob(f"{task.model.name}*")):  # past 2 GB, its weights lie beside it
+            file.rename(kit / file.name)
         settings: dict[str, Any] = {"target_platform": [config.platform(task)], **config.normalization(variant)}
         building, notes = "do_quantization=False", []
         if task.precision != "fp16":
             lines = [" ".join(_add_sample(path, kit) for path in sample) for sample in variant.calibration]
             (kit / "dataset.txt").write_text("\n".join(lines) + "\n")
-            batch = calibration_batch(task.graph, len(lines)) if task.takes_batches else 1
+            batch = _batch_size(task, len(lines))
             settings |= {"quantized_dtype": DTYPES[task.precision], "quantized_algorithm": task.algorithm or "normal"}
             settings["batch_size"], building = batch, 'do_quantization=True, dataset="dataset.txt"'
             notes.append(f"the script calibrates on {len(lines)} samples, {batch} at a time")
         spelled = pprint.pformat(settings | dict(task.settings), sort_dicts=False).replace("\n", "\n" + " " * 9)
         (kit / "convert.py").write_text(SCRIPT.format(config=spelled, building=building), encoding="utf-8")
         return Compiled(kit, notes=notes, tensors=config.tensors(task, {}))
+
+
+def _batch_size(task: Task, samples: int) -> int:
+    size = task.settings.get("batch_size", calibration_batch(task.graph, samples) if task.takes_batches else 1)
+    if type(size) is not int or size < 1:
+        raise UsageError(f"batch_size is a number of samples, such as 8, not {size!r}. Correct --vendor-config.")
+    if size > 1 and not task.takes_batches:
+        raise UsageError(f"This model holds for one sample at a time, not for {size}. Leave batch_size out.")
+    return size
 
 
 def calibration_batch(graph: Graph, samples: int) -> int:
@@ -93,9 +100,7 @@ def calibration_batch(graph: Graph, samples: int) -> int:
 
 
 def _add_sample(source: Path, kit: Path) -> str:
-    """This toolkit reads a 4-D array as NHWC. Named by its content, a sample never replaces an earlier kit's."""
-    array, content = np.load(source), io.BytesIO()
-    np.save(content, np.ascontiguousarray(array.transpose(TO_CHANNELS_LAST)) if array.ndim == 4 else array)
-    name = f"samples/{hashlib.sha256(content.getvalue()).hexdigest()[:16]}.npy"
-    (kit / name).write_bytes(content.getvalue())
+    """This toolkit reads a 4-D array as NHWC."""
+    array, name = np.load(source), f"samples/{source.name}"
+    np.save(kit / name, np.ascontiguousarray(array.transpose(TO_CHANNELS_LAST)) if array.ndim == 4 else array)
     return name

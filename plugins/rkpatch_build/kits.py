@@ -1,0 +1,80 @@
+"""Put a kit in the place of an earlier one: all at once, and with no loss of what the user keeps there."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from rkpatch import UsageError
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def contents(kit: Path) -> dict[str, str]:
+    """For the manifest, by which the next build tells its own files from the user's."""
+    return {path.relative_to(kit).as_posix(): sha256(path) for path in sorted(kit.rglob("*")) if path.is_file()}
+
+
+def swap_in(source: Path, kit: Path, product: str, inputs: Collection[Path]) -> list[str]:
+    """`product` is the file that the kit's script writes. Returns warnings."""
+    place = kit.resolve()
+    if place.exists() and not place.is_dir():
+        raise UsageError(f"{kit} is not a folder. Move it, or choose another output.")
+    for path in inputs:
+        if path.resolve().is_relative_to(place):
+            raise UsageError(f"The input {path} is in {kit}, which this build replaces. Choose another output.")
+    names = (place.with_name(f"{place.name}.old{number}") for number in itertools.count(1))
+    old = next(name for name in names if not os.path.lexists(name))  # in plain view, should this run be killed
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".rkpatch-", dir=place.parent) as scratch:
+            draft = shutil.copytree(source, Path(scratch, "kit"))
+            if replaces := place.exists():
+                shutil.copymode(place, draft)  # a private folder stays private
+                place.rename(old)
+            draft.rename(place)
+        if replaces:
+            _remove_own_files(old, product)
+            _carry_over(old, place, but=(product, f"{product}.json"))
+    except OSError as error:
+        moved = f" The earlier kit's files are in {old}." * old.exists()
+        raise UsageError(
+            f"Cannot write {kit}: {error.strerror or error}. Make room, or choose another output.{moved}"
+        ) from error
+    left = sorted(path.name for path in old.iterdir()) if old.exists() else []
+    return [f"{old} keeps what was compiled or edited in the earlier kit: {', '.join(left)}."] if left else []
+
+
+def _remove_own_files(kit: Path, product: str) -> None:
+    """Those that are still as a build wrote them. A compiled model keeps its manifest."""
+    manifest = kit / f"{product}.json"
+    try:
+        written = dict(json.loads(manifest.read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    for path in list(kit.rglob("*")):
+        if (digest := written.get(path.relative_to(kit).as_posix())) and path.is_file() and sha256(path) == digest:
+            path.unlink()
+    if not (kit / product).exists():
+        manifest.unlink()
+
+
+def _carry_over(old: Path, new: Path, but: Collection[str] = ()) -> None:
+    """Move all that has a free place in the new folder."""
+    for path in list(old.iterdir()):
+        if not (twin := new / path.name).exists() and path.name not in but:
+            path.rename(twin)
+        elif twin.is_dir() and path.is_dir() and not path.is_symlink():
+            _carry_over(path, twin)
+    with contextlib.suppress(OSError):  # not empty
+        old.rmdir()
