@@ -9,6 +9,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import rkpatch
 from rkpatch import Dataset, Options, Progress, Target, UsageError, suggest
@@ -22,6 +23,7 @@ SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = ("crash", "refused", "no_kernel", "wrong", "cpu", "npu")
 # A compiler adds these at a model's ends whatever is between, so they count only against themselves.
 PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
+WRITTEN_KEYS = {"format", "extends", "name", "toolkit_version", "probed", "operators", "limits"}
 
 Key = tuple[str, str | None]  # an operator, and the condition of one of its forms
 Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words
@@ -29,7 +31,7 @@ Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words
 
 def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progress: Progress) -> Verdicts:
     """Write the profile of a chip under its toolchain. With `ops`, measure only those and keep the rest."""
-    probes = catalogue()
+    parent, probes = _parent(path, given_as, bench.target), catalogue()
     for op in set(ops) - (known := {item.op for item in probes}):
         raise UsageError(f"There is no probe for {op}{suggest(op, sorted(known))}.")
     probes = [item for item in probes if not ops or item.op in ops]
@@ -44,7 +46,7 @@ def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progres
     found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_hopeful)])
     kept = {key: verdict for key, verdict in _measured(bench.target).items() if ops and key[0] not in ops}
     with rkpatch.atomic_write(path) as file:
-        file.write(_profile(bench.target, bench.toolchain, kept | found, _parent(path, given_as)).encode())
+        file.write(_profile(bench.target, bench.toolchain, kept | found, parent).encode())
     return found
 
 
@@ -74,13 +76,31 @@ def _measured(target: Target) -> Verdicts:
     return verdicts | {(op, limit.when.text): (limit.status, limit.form) for limit in limits for op in limit.ops}
 
 
-def _parent(path: Path, given_as: str) -> str:
-    """A profile that is probed again keeps what it extends."""
-    parent = str(Path(given_as).absolute()) if given_as.lower().endswith(".toml") else given_as
+def _parent(path: Path, given_as: str, target: Target) -> str:
+    """What the new profile extends. Raises if writing it would destroy anything but measurements."""
+    given = Path(given_as).absolute() if given_as.lower().endswith(".toml") else None
+    if not (path.exists() and path.stat().st_size):
+        return str(given or given_as)
+    old = _read(path)
+    is_probed = old.get("probed") is True and "extends" in old and old.keys() <= WRITTEN_KEYS
+    if not is_probed or any("source" in limit for limit in old.get("limits", ())):
+        raise UsageError(f"{path} holds more than a probe writes, and that would be lost. Name a new file with -o.")
+    if not given:  # a chip that is probed again keeps what it extends
+        return old["extends"] if old.get("name") == target.name else given_as
+    if given.samefile(path):
+        return old["extends"]
+    ancestor = given
+    while (parent := _read(ancestor).get("extends", "")).endswith(".toml"):
+        if (ancestor := ancestor.parent / parent).samefile(path):
+            raise UsageError(f"{given_as} extends {path}, which cannot extend it in turn. Use --target {path}.")
+    return str(given)
+
+
+def _read(profile: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")).get("extends", parent)
+        return tomllib.loads(profile.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError):
-        return parent
+        return {}
 
 
 def _profile(target: Target, toolchain: Toolchain, verdicts: Verdicts, parent: str) -> str:
