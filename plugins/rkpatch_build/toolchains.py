@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +18,12 @@ import platformdirs
 import uv
 
 from rkpatch import Progress, Target, UsageError, suggest
-from rkpatch_build.backend import Backend
+from rkpatch_build.backend import Backend, Release
 from rkpatch_build.logs import last_line
 from rkpatch_build.process import run_process
 
 INSTALL_SECONDS = 4 * 3600
+DRAFT = ".draft-"
 
 
 @dataclass(frozen=True)
@@ -117,42 +121,56 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
         raise UsageError(f"{backend.package} runs only on Linux. Use WSL or a container; `rkpatch apply` works here.")
     place = home() / f"{backend.name}-{release.version}"
     toolchain = Toolchain(backend.name, release.version, place / "bin" / "python", "installed")
-    if toolchain.python.exists():
+    if toolchain.python.exists() and not any(home().glob(f"{DRAFT}*")):
         return toolchain
     try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=place.parent) as scratch:
-            draft, log = Path(scratch) / "environment", Path(scratch) / "log"
-            overrides = Path(scratch) / "overrides.txt"
-            overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in release.left_out))
-            for arguments in (
-                ["venv", "--relocatable", "--no-project", "--python", release.python, str(draft)],
-                [
-                    "pip",
-                    "install",
-                    "--compile-bytecode",
-                    "--overrides",
-                    overrides.name,
-                    "--python",
-                    str(draft),
-                    *release.requirements,
-                ],
-            ):
-                ended = run_process(
-                    [uv.find_uv_bin(), *arguments],
-                    Path(scratch),
-                    log,
-                    INSTALL_SECONDS,
-                    lambda text: progress(f"Installing {backend.package}: {last_line(text)}"),
-                )
-                if ended.status:
-                    raise UsageError(
-                        f"Could not install {backend.package} {release.version}. It needs up to 8 GB of disk and "
-                        f"Python {release.python}; UV_DEFAULT_INDEX names a mirror. uv says:\n{ended.log[-1500:]}"
-                    )
-            if not toolchain.python.exists():  # another run may have finished first
-                shutil.rmtree(place, ignore_errors=True)  # one whose base Python is gone
-                draft.rename(place)
+        with _only_install(progress):
+            for dead in home().glob(f"{DRAFT}*"):
+                shutil.rmtree(dead, ignore_errors=True)
+            if not toolchain.python.exists():  # the run that this one waited for may have made it
+                with tempfile.TemporaryDirectory(prefix=DRAFT, dir=home()) as scratch:
+                    draft = _make_environment(backend, release, Path(scratch), progress)
+                    shutil.rmtree(place, ignore_errors=True)  # one whose base Python is gone
+                    draft.rename(place)
     except OSError as error:
         raise UsageError(f"Cannot write {place}: {error.strerror}. Make room, or set RKPATCH_HOME.") from error
     return toolchain
+
+
+@contextlib.contextmanager
+def _only_install(progress: Progress) -> Iterator[None]:
+    """Wait for any other install. The lock ends with its process, so a draft that its holder finds is a dead one's."""
+    import fcntl  # Windows has none
+
+    home().mkdir(parents=True, exist_ok=True)
+    with (home() / ".lock").open("a") as lock:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            progress("Waiting for another install")
+            time.sleep(0.2)
+        yield
+
+
+def _make_environment(backend: Backend, release: Release, scratch: Path, progress: Progress) -> Path:
+    draft, overrides = scratch / "environment", scratch / "overrides.txt"
+    overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in release.left_out))
+    options = ["--compile-bytecode", "--overrides", overrides.name, "--python", str(draft)]
+    for arguments in (
+        ["venv", "--relocatable", "--no-project", "--python", release.python, str(draft)],
+        ["pip", "install", *options, *release.requirements],
+    ):
+        ended = run_process(
+            [uv.find_uv_bin(), *arguments],
+            scratch,
+            scratch / "log",
+            INSTALL_SECONDS,
+            lambda text: progress(f"Installing {backend.package}: {last_line(text)}"),
+        )
+        if ended.status:
+            raise UsageError(
+                f"Could not install {backend.package} {release.version}. It needs up to 8 GB of disk and "
+                f"Python {release.python}; UV_DEFAULT_INDEX names a mirror. uv says:\n{ended.log[-1500:]}"
+            )
+    return draft

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,7 +88,9 @@ def new(name: Annotated[Path, typer.Argument(help="The folder to make.", show_de
     folder = shlex.quote(str(name))
     module = scaffold.write_package(name)
     terminal.say(f"Wrote {name}. Put your rule in {module}, then:", "green")
-    terminal.say(f"  rkpatch plugins install --editable {folder}\n  pytest {folder}")
+    python = shlex.quote(sys.executable)
+    terminal.say(f"  rkpatch plugins install --editable {folder}")
+    terminal.say(f"  {python} -m uv pip install --python {python} pytest\n  {python} -m pytest {folder}")
 
 
 @plugin_commands.command()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import json
 import re
@@ -29,9 +30,16 @@ def install(spec: str, editable: bool) -> list[dict[str, Any]]:
         raise UsageError(f"--editable needs a folder, and {spec} is none. Leave it out.")
     # Naming rkpatch as it is keeps its own requirements in force, and any other package of that name out.
     itself = f"{SELF}=={importlib.metadata.version(SELF)}"
+    before = _installed()
     _uv("install", itself, *(["--editable", spec] if editable else ["--", spec]))
     if (package := _package_of(spec)) is None:
-        raise UsageError(f"{spec} is installed, but is no plugin: it has no entry point in the group {SELF}.")
+        if added := sorted(_installed() - before):
+            _uv("uninstall", *added)
+        undone = f" Removed again: {', '.join(added)}." * bool(added)
+        raise UsageError(
+            f"{spec} is no plugin: it has no entry point in the group {SELF}.{undone} "
+            "Check the name; `rkpatch plugins new` writes a package that has one."
+        )
     # This process may have imported an earlier version.
     listing = subprocess.run([sys.executable, "-P", "-m", SELF, "plugins", "--json"], capture_output=True)
     if listing.returncode:
@@ -68,7 +76,9 @@ def lasting_form(prefix: Path = Path(sys.prefix)) -> str:
 
 def _normal(spec: str) -> str:
     """A folder or file that is here is meant, and not a stranger's package of its name."""
-    path = Path(spec).expanduser()
+    path = Path(spec)
+    with contextlib.suppress(RuntimeError):  # no such user
+        path = path.expanduser()
     if path.suffix in (".py", ".onnxtxt", ".onnx"):
         raise UsageError(f"{spec} is a loose plugin. Pass it with --plugin, or make a package with `plugins new`.")
     if path.is_file() or any((path / name).is_file() for name in ("pyproject.toml", "setup.py")):
@@ -78,6 +88,11 @@ def _normal(spec: str) -> str:
     spec = re.sub(r"^(git@[^:]+):", r"ssh://\1/", spec)
     is_archive = urlsplit(spec).path.endswith((".whl", ".zip", ".gz"))
     return f"git+{spec}" if re.match(r"(https?|ssh|git|file)://", spec) and not is_archive else spec
+
+
+def _installed() -> set[str]:
+    importlib.invalidate_caches()
+    return {_canonical(found.name) for found in importlib.metadata.distributions(path=list(sys.path)) if found.name}
 
 
 def _packages() -> list[Distribution]:
