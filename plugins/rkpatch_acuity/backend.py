@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Feed, Graph, Node, UsageError, Value
+from rkpatch import Feed, Graph, UsageError
+from rkpatch_acuity.naming import with_plain_names
 from rkpatch_build import (
     Backend,
     Compiled,
@@ -80,10 +81,7 @@ def _phase(text: str) -> str:
 
 def _with_plain_names(task: Task) -> Task:
     """The toolkit writes a model's names into C, which it compiles and runs."""
-    graph = task.graph.copy()
-    named: list[Value | Node] = [*graph.values(), *graph.nodes]
-    for number, item in enumerate(named):
-        item.name = f"n{number}_{re.sub('[^A-Za-z0-9]+', '_', item.name)[-40:].strip('_')}"
+    graph = with_plain_names(task.graph)
     rkpatch.save(graph, task.folder / "plain.onnx")
     return replace(task, graph=graph, model=task.folder / "plain.onnx")
 

@@ -5,10 +5,17 @@ from __future__ import annotations
 from functools import partial
 
 from rkpatch import Graph, Node
+from rkpatch_acuity.naming import behind_plain_name
 from rkpatch_build import WRITE_A_RULE, Diagnosis, Facts, by_name
 
 ROCKCHIP = r"RKNNlib | RKNN_mark | RKNN_OP | rknn[./]api | Catch exception when | rknn_toolkit"
-diagnosis = partial(Diagnosis, targets={ROCKCHIP: "rk3399pro", "": "vim3"})
+
+
+def _named(facts: Facts, graph: Graph) -> list[Node]:
+    return by_name(facts, graph) or behind_plain_name(facts.get("name", ""), graph)
+
+
+diagnosis = partial(Diagnosis, targets={ROCKCHIP: "rk3399pro", "": "vim3"}, locate=_named)
 
 
 def _reshape(facts: Facts) -> str:
@@ -23,7 +30,7 @@ def _reshape(facts: Facts) -> str:
 def _reshaping(facts: Facts, graph: Graph) -> list[Node]:
     reshapes = (node for node in graph.nodes if node.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
     fitting = [node for node in reshapes if node.output.is_static and node.output.size == int(facts["wanted"])]
-    return by_name(facts, graph) or fitting[:1]
+    return _named(facts, graph) or fitting[:1]
 
 
 def _recurrent(_: Facts, graph: Graph) -> list[Node]:
@@ -45,7 +52,7 @@ DIAGNOSES = [
             "InvalidArgumentError: Input to reshape is a tensor with 204800 values, but the requested shape has 2048",
         ],
         _reshape,
-        advice="`apply` writes shapes that hold for any batch, and `build` needs none",
+        advice="`apply` writes shapes that hold for any batch; so does `build`, for a toolkit that calibrates in batches",
         locate=_reshaping,
     ),
     diagnosis(

@@ -1,7 +1,17 @@
 """What all vendors' backends share: toolchains, their processes, calibration data, accuracy and the manifest."""
 
 import rkpatch
-from rkpatch_build.backend import Backend, Compiled, Layer, Problem, Release, Task, Variant, usual_quantization
+from rkpatch_build.backend import (
+    Backend,
+    Compiled,
+    Layer,
+    Problem,
+    Release,
+    Task,
+    Variant,
+    all_backends,
+    usual_quantization,
+)
 from rkpatch_build.bench import Bench
 from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
@@ -9,10 +19,10 @@ from rkpatch_build.diagnoses import (
     ABORT,
     APPLY,
     BUILD,
+    NORMALIZED,
     OUT_OF_MEMORY,
     WRITE_A_RULE,
     Diagnosis,
-    Facts,
     Log,
     Sighting,
     all_diagnoses,
@@ -20,9 +30,10 @@ from rkpatch_build.diagnoses import (
     is_blocked,
 )
 from rkpatch_build.endings import Exit, problems_in
-from rkpatch_build.logs import clean_log, last_error, names_of, node_behind
+from rkpatch_build.logs import clean_log, last_error, last_exception, names_of, node_behind
 from rkpatch_build.process import run_driver, run_each, run_task
 from rkpatch_build.report import BuildReport
+from rkpatch_build.searching import Facts
 from rkpatch_build.splitting import split_mixed_outputs
 from rkpatch_build.staging import TO_CHANNELS_LAST
 from rkpatch_build.toolchains import Toolchain, find_toolchains
@@ -30,6 +41,7 @@ from rkpatch_build.toolchains import Toolchain, find_toolchains
 __all__ = [
     "APPLY",
     "BUILD",
+    "NORMALIZED",
     "TO_CHANNELS_LAST",
     "WRITE_A_RULE",
     "Backend",
@@ -47,6 +59,7 @@ __all__ = [
     "Task",
     "Toolchain",
     "Variant",
+    "all_backends",
     "all_diagnoses",
     "build",
     "by_name",
@@ -54,6 +67,7 @@ __all__ = [
     "find_toolchains",
     "is_blocked",
     "last_error",
+    "last_exception",
     "names_of",
     "node_behind",
     "problems_in",

@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-import bisect
-import html
-import itertools
+import contextlib
 import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rkpatch import Graph, Node, Registry, Severity, Target
+from rkpatch import Graph, Node, Registry, Severity, Target, UsageError
 from rkpatch_build.logs import find_node, names_of
-
-Facts = Mapping[str, str]  # what a sign's named groups matched, and the `line`
+from rkpatch_build.searching import FLAGS, Facts, LogText
 
 APPLY = "rkpatch apply {model} --target {target} -o patched.onnx"  # a command
-BUILD = "rkpatch build {model} --target {target} --dataset pictures/ -o model.{suffix}"  # a command
+NORMALIZED = " --mean MEAN --std STD"  # a log does not tell them, and any guess would give a wrong model
+BUILD = "rkpatch build {model} --target {target} --dataset pictures/ -o model.{suffix}" + NORMALIZED  # a command
 WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before it with --outputs"  # an advice
 REDUCE = "`rkpatch reduce` finds the least piece of the model that fails in this way"
-WIDTH = 300  # of a line that is shown
+STATUSES = ("crash", "refused", "no_kernel", "wrong", "cpu")  # the worst first
 MOST = 20  # matches of one diagnosis
-
-# Colour codes as consoles and forums leave them, line breaks from HTML or JSON, quoting, and Markdown's escapes.
-DEBRIS = re.compile(
-    r"(?:\x1b|\^\[|\\(?:x1[bB]|u001[bB]|033|e)|[←\ufffd])?\[[0-9;]{0,20}m|^[ \t]*(?:> )+|\\(?=[_*\[\]'\"])", re.M
-)
-BREAKS = re.compile(r"\r\n?|<br ?/?>|\\n")
-QUOTES = str.maketrans(dict.fromkeys("‘’`\ufffd", "'") | dict.fromkeys("“”", '"'))  # noqa: RUF001
 
 
 def is_blocked(node: Node, target: Target) -> bool:
@@ -59,7 +50,32 @@ class Diagnosis:
     locate: Callable[[Facts, Graph], Sequence[Node]] = by_name
     status: str = "refused"  # as a profile would call it
     spoils: bool = False  # whether a file that the compiler wrote all the same is useless
-    is_vague: bool = False  # whether it counts only if no other is found
+    is_vague: bool = False  # whether it counts only if no other error is found
+
+    def __post_init__(self) -> None:
+        """A fault shows here, while its plugin loads, and not in the middle of a build."""
+        try:
+            if isinstance(self.signs, str) or not self.signs or not all(self.signs):
+                raise ValueError("signs must be a list of regular expressions")
+            if not (self.cause and self.advice):
+                raise ValueError("it needs a cause and advice")
+            if "" not in self.targets or self.status not in STATUSES:
+                raise ValueError(f'targets needs the key "", and status is one of {", ".join(STATUSES)}')
+            patterns = [re.compile(sign, FLAGS) for sign in (*self.signs, *self.targets)]
+            fields = {key: "?" for pattern in patterns[: len(self.signs)] for key in ("line", *pattern.groupindex)}
+            if isinstance(self.cause, str):
+                self.cause.format_map(fields)
+            for word in self.command.split():
+                word.format_map(fields | dict.fromkeys(("model", "target", "suffix"), "?"))
+        except KeyError as error:
+            raise ValueError(f"the diagnosis {self.name} has the field {error}, and no sign has that group") from None
+        except (re.error, ValueError) as error:
+            raise ValueError(f"the diagnosis {self.name} is faulty: {error}") from None
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether the compiler goes on after it, and writes a file that runs."""
+        return self.status in ("cpu", "wrong") and not self.spoils
 
 
 @dataclass(frozen=True)
@@ -73,37 +89,34 @@ class Sighting:
     @property
     def cause(self) -> str:
         cause = self.diagnosis.cause
-        return cause.format_map(self.facts) if isinstance(cause, str) else cause(self.facts)
+        with self._blaming():
+            return (self.fill(cause) if isinstance(cause, str) else cause(self.facts).strip()) or self.diagnosis.name
+
+    def fill(self, text: str, **more: str) -> str:
+        """A text with the facts in its fields, and a question mark for a group that did not match."""
+        return text.format_map(defaultdict(lambda: "?", {**self.facts, **more}))
+
+    @contextlib.contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UsageError(
+                f"The diagnosis {self.diagnosis.name} fails with {error!r} on this line: {self.facts['line']}\n"
+                "Mend its plugin, or remove it."
+            ) from error
 
     def nodes(self, graph: Graph, target: Target) -> list[str]:
         """The user's nodes that may be at fault. Where the log leaves a choice, the target's profile narrows it."""
-        suspects = self.diagnosis.locate(self.facts, graph)
+        with self._blaming():
+            suspects = list(self.diagnosis.locate(self.facts, graph))
         pool = suspects or (graph.nodes if self.diagnosis.status == "crash" else [])
         blocked = [n for n in pool if is_blocked(n, target)]
         return list(dict.fromkeys(node.origin for node in blocked or suspects))
 
 
-class Log:
+class Log(LogText):
     """A log, rid of what consoles and forums do to one."""
-
-    def __init__(self, text: str) -> None:
-        text = unicodedata.normalize("NFKC", html.unescape(BREAKS.sub("\n", text.replace("\r\n", "\n"))))
-        self.lines = DEBRIS.sub("", text).translate(QUOTES).split("\n")
-        packed = ["".join(line.split()) for line in self.lines]
-        self._texts = {joint: joint.join(packed) for joint in ("", "\n")}
-        self._ends = {joint: list(itertools.accumulate(len(line + joint) for line in packed)) for joint in self._texts}
-
-    def search(self, sign: str) -> Iterator[tuple[int, Facts]]:
-        """Each match, with the number of the line where it ends: within lines, or if there is none, across them."""
-        for joint in ["\n"] if sign.startswith("^") else ["\n", ""]:
-            matches = list(itertools.islice(re.finditer(sign, self._texts[joint], re.VERBOSE | re.MULTILINE), 10_000))
-            for match in matches:
-                index = bisect.bisect(self._ends[joint], match.end() - 1)
-                column = match.end() - (self._ends[joint][index - 1] if index else 0)
-                text = self.lines[index].strip()[max(column - WIDTH * 2 // 3, 0) :][:WIDTH]
-                yield index + 1, {key: value for key, value in match.groupdict().items() if value} | {"line": text}
-            if matches:
-                return
 
     def diagnose(self, diagnoses: Sequence[Diagnosis]) -> list[Sighting]:
         """What holds, in the log's order. A diagnosis is seen by the first of its signs that matches."""
@@ -114,7 +127,11 @@ class Log:
                 distinct.setdefault(tuple(facts.values())[:-1], Sighting(diagnosis, facts, line))
             found += list(distinct.values())[:MOST]
         sure = sorted((seen for seen in found if not seen.diagnosis.is_vague), key=lambda seen: seen.line)
-        return sure or [seen for seen in found if seen.diagnosis is found[0].diagnosis]
+        vague = [seen for seen in found if seen.diagnosis.is_vague and not (sure and seen.diagnosis.is_warning)]
+        if not vague or not all(seen.diagnosis.is_warning for seen in sure):
+            return sure
+        best = min((seen.diagnosis for seen in vague), key=lambda diagnosis: diagnosis.is_warning)
+        return sure + [seen for seen in vague if seen.diagnosis is best]
 
 
 def all_diagnoses(registry: Registry) -> list[Diagnosis]:
@@ -126,7 +143,8 @@ OUT_OF_MEMORY = Diagnosis(
     "out of memory",
     [
         r"MemoryError | std::bad_alloc | Cannot allocate memory | OOM when allocating | Out of memory: Kill",
-        r"Killed | 已杀死",
+        # As shells print it: at the end of a line, or after the job's number. A layer may have the word in its name.
+        r"(?<![/_A-Za-z]) Killed $ | (?:line \d+ : \d+ | ^\[\d+\] [-+\d]* | ^zsh:) [Kk]illed | 已杀死",
     ],
     ["MemoryError", "Killed", "ResourceExhaustedError: OOM when allocating tensor with shape[100,64,224,224]"],
     "the compiler ran out of memory, or was killed",
@@ -137,7 +155,10 @@ OUT_OF_MEMORY = Diagnosis(
 )
 ABORT = Diagnosis(
     "abort",
-    [r"Segmentation fault | Aborted | core dumped | terminate called | Floating point exception | 段错误 | 已放弃"],
+    [
+        r"Segmentation fault | core dumped | terminate called | Floating point exception | 段错误 | 已放弃",
+        r"(?<![/_]) Aborted (?!_)",
+    ],
     ["Segmentation fault (core dumped)", "Aborted (core dumped)"],
     "the program crashed without naming a cause",
     status="crash",

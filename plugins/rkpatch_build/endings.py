@@ -41,7 +41,7 @@ class Exit:
 
 def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
     """Why a driver wrote no file, or why the log makes its file useless."""
-    known = [item for item in task.diagnoses if item.spoils or (has_failed and item.status not in ("cpu", "wrong"))]
+    known = [item for item in task.diagnoses if item.spoils or (has_failed and not item.is_warning)]
     sightings = [seen for seen in Log(ended.log).diagnose(known) if seen.diagnosis is not OUT_OF_MEMORY]
     sightings = [seen for seen in sightings if not (seen.diagnosis.is_vague and ended.problem)]
     problems = [

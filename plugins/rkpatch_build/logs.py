@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rkpatch import Graph, Node
 
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Fail|Argument)\w*(?:$|: (?!Traceback).*)", re.MULTILINE)
+EXCEPTION = re.compile(r"(?:E +)?([\w.]{0,200}(?:Error|Exception|Fail|Argument)\w{0,60}(?:$|: (?!Traceback).*))")
+TRACEBACK = "Traceback (most recent call last)"
 
 
 def clean_log(output: bytes) -> str:
@@ -20,9 +21,20 @@ def last_line(log: str) -> str:
     return log.strip().rpartition("\n")[2]
 
 
+def last_exception(lines: Sequence[str]) -> int | None:
+    """The index of the line with the last Python exception. A traceback that names none ends with the log."""
+    for index in reversed(range(len(lines))):
+        if EXCEPTION.match(lines[index].strip()):
+            return index
+        if TRACEBACK in lines[index]:
+            return max(later for later in range(index, len(lines)) if lines[later].strip())
+    return None
+
+
 def last_error(log: str) -> str:
     """The last Python exception in a log, or else its last line."""
-    return next(reversed(EXCEPTION.findall(log)), last_line(log)).strip()[:400]
+    index = last_exception(lines := log.split("\n"))
+    return (last_line(log) if index is None else lines[index]).strip().removeprefix("E ").strip()[:400]
 
 
 def names_of(graph: Graph) -> dict[str, Node]:

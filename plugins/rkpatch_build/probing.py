@@ -15,12 +15,13 @@ import rkpatch
 from rkpatch import Dataset, Options, Progress, Target, UsageError, suggest
 from rkpatch_build.backend import Compiled
 from rkpatch_build.bench import Bench, Case
+from rkpatch_build.diagnoses import STATUSES
 from rkpatch_build.probes import catalogue
 from rkpatch_build.probes.model import Example, Probe
 from rkpatch_build.toolchains import Toolchain
 
 SECONDS = 30  # for one small graph; longer is a hang
-WORST_FIRST = ("crash", "refused", "no_kernel", "wrong", "cpu", "npu")
+WORST_FIRST = (*STATUSES, "npu")
 # A compiler adds these at a model's ends whatever is between, so they count only against themselves.
 PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
 WRITTEN_KEYS = {"format", "extends", "name", "toolkit_version", "probed", "operators", "limits"}

@@ -17,7 +17,17 @@ import typer
 
 import rkpatch
 from rkpatch import Graph, JsonFlag, PathLike, PluginFlag, Registry, Target, UsageError, terminal
-from rkpatch_build import Log, Sighting, all_diagnoses, last_error
+from rkpatch_build import (
+    NORMALIZED,
+    Backend,
+    Diagnosis,
+    Log,
+    Sighting,
+    all_backends,
+    all_diagnoses,
+    last_error,
+    last_exception,
+)
 
 MAX_BYTES = 50_000_000
 
@@ -38,21 +48,49 @@ def explain(
     log: str, *, model: PathLike | None = None, target: str | None = None, plugin: Sequence[PathLike] = ()
 ) -> list[Explanation]:
     """The known errors in the text of a log, in its order. With the model, each names its nodes."""
-    registry, cleaned = Registry(plugin), Log(log)
+    return _read_out(Log(log), Registry(plugin), model, target).errors
+
+
+@dataclass
+class Reading:
+    errors: list[Explanation]  # warnings too
+    unknown: str  # the log's last error, if no diagnosis covers it
+    is_known: bool  # whether the errors say why the run failed, or it did not fail
+
+
+def _read_out(log: Log, registry: Registry, model: PathLike | None, target: str | None) -> Reading:
     graph, given = _shaped(rkpatch.load(model)) if model else None, registry.target(target) if target else None
+    diagnoses, backends = all_diagnoses(registry), all_backends(registry)
+    sightings = log.diagnose(diagnoses)
+    unknown = _unknown_error(log, sightings, diagnoses)
     by_cause: dict[str, Explanation] = {}
-    for seen in cleaned.diagnose(all_diagnoses(registry)):
-        chip = given or _likeliest_chip(seen, cleaned, registry)
-        words = {**seen.facts, "model": str(model or "model.onnx"), "target": target or chip.name}
-        words["suffix"] = "nb" if chip.toolchain == "acuity" else "rknn"
-        command = shlex.join(word.format_map(words) for word in seen.diagnosis.command.split())
+    for seen in sightings:
+        if unknown and seen.diagnosis.is_vague and seen.diagnosis.is_warning:
+            continue
+        chip = given or _likeliest_chip(seen, log, registry)
+        suffix = backends.get(chip.toolchain, Backend).suffix.lstrip(".")
+        words = {"model": str(model or "model.onnx"), "target": target or chip.name, "suffix": suffix}
+        command = shlex.join(seen.fill(word, **words) for word in seen.diagnosis.command.split())
         first = Explanation(
             seen.diagnosis.name, seen.cause, command, seen.diagnosis.advice, seen.line, seen.facts["line"], [], []
         )
         item = by_cause.setdefault(seen.cause, first)
         item.names += filter(None, [seen.facts.get("name")])
         item.nodes += [node for node in seen.nodes(graph, chip) if node not in item.nodes] if graph else []
-    return list(by_cause.values())
+    is_known = any(not (unknown and seen.diagnosis.is_warning) for seen in sightings)
+    return Reading(list(by_cause.values()), unknown, is_known)
+
+
+def _unknown_error(log: Log, sightings: Sequence[Sighting], diagnoses: Sequence[Diagnosis]) -> str:
+    """The last exception, unless a known error is in it or after it. With no sighting, any last line will do."""
+    if sightings:
+        index = last_exception(log.lines)
+        errors = [item for item in diagnoses if not item.is_warning]
+        if index is None or any(seen.line > index for seen in sightings if seen.diagnosis in errors):
+            return ""
+        if Log("\n".join(log.lines[index:])).diagnose(errors):  # a repeat, which has no sighting of its own
+            return ""
+    return last_error("\n".join(log.lines))
 
 
 def _shaped(graph: Graph) -> Graph:
@@ -82,24 +120,33 @@ def explain_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the real error in a vendor's log, and the command that mends it."""
-    text = _read(log)
-    found = explain(text, model=model, target=target, plugin=plugin or ())
-    last = "" if found else last_error("\n".join(Log(text).lines))
+    registry = Registry(plugin or ())
+    reading = _read_out(Log(_read(log)), registry, model, target)
+    for problem in registry.problems:
+        terminal.say(problem, "yellow", stderr=True)
     if as_json:
-        facts = {"format": 1, "ok": bool(found), "verdict": found[0].cause if found else "unknown", "last_error": last}
-        print(json.dumps(facts | {"errors": list(map(dataclasses.asdict, found))}, indent=2))
-    elif not found:
-        terminal.say("This log is unknown: it has no error that rkpatch knows.", "bold yellow")
-        terminal.section("Its last error, or its last line", [last])
-        terminal.section(
-            "What to try",
-            ["rkpatch check model.onnx --target CHIP", "rkpatch reduce model.onnx --target CHIP -o least.onnx"],
-        )
+        verdict = reading.errors[0].cause if reading.is_known else "unknown"
+        facts = {"format": 1, "ok": reading.is_known, "verdict": verdict, "last_error": reading.unknown}
+        print(json.dumps(facts | {"errors": list(map(dataclasses.asdict, reading.errors))}, indent=2))
     else:
-        for index, item in enumerate(found):
+        for index, item in enumerate(reading.errors):
             terminal.say("\n" * bool(index) + sentence(item.cause), "bold red")
             _show(item, has_model=bool(model), has_target=bool(target))
-    raise typer.Exit(0 if found else 1)
+        _show_unknown(reading)
+    raise typer.Exit(0 if reading.is_known else 1)
+
+
+def _show_unknown(reading: Reading) -> None:
+    if reading.is_known:
+        terminal.section("\nThe last error is unknown, and may follow from that", filter(None, [reading.unknown]))
+        return
+    gap = "\n" * bool(reading.errors)
+    terminal.say(f"{gap}This log is unknown: it has no error that rkpatch knows.", "bold yellow")
+    terminal.section("Its last error, or its last line", [reading.unknown])
+    terminal.section(
+        "What to try",
+        ["rkpatch check model.onnx --target CHIP", "rkpatch reduce model.onnx --target CHIP -o least.onnx"],
+    )
 
 
 def sentence(text: str) -> str:
@@ -116,6 +163,8 @@ def _show(item: Explanation, has_model: bool, has_target: bool) -> None:
         is_guess = not has_target and "CHIP" not in item.command
         terminal.say(f"To mend it{', with your own chip as --target' * is_guess}:", "bold")
         terminal.say(f"  {item.command}", "green")
+    if NORMALIZED in item.command:
+        terminal.say("MEAN and STD are those of your own script. Leave both out if it has none.")
     terminal.say(sentence(item.advice))
 
 

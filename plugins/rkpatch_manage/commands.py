@@ -6,12 +6,19 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol, runtime_checkable
 
 import typer
 
 from rkpatch import JsonFlag, PluginFlag, Registry, UsageError, suggest, terminal
 from rkpatch_manage import packages, portraits, scaffold
+
+
+@runtime_checkable
+class Named(Protocol):
+    """A backend or a diagnosis, whose classes are another plugin's."""
+
+    name: str
 
 
 def rules(
@@ -63,6 +70,8 @@ def plugins(context: typer.Context, plugin: PluginFlag = None, as_json: JsonFlag
         return
     registry = Registry(plugin or ())
     _ = registry.rules, registry.passes, registry.targets, registry.commands  # so that their problems are known
+    for hook in ("rkpatch_backends", "rkpatch_diagnoses"):
+        registry.gather_named(hook, Named)
     rows: list[dict[str, Any]] = [
         {
             "name": item.name,

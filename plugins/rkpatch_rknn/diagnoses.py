@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from rkpatch import Graph, Node
-from rkpatch_build import APPLY, BUILD, WRITE_A_RULE, Diagnosis, Facts
+from rkpatch_build import APPLY, BUILD, NORMALIZED, WRITE_A_RULE, Diagnosis, Facts
 
 TOOLKIT1 = {"": "rk3399pro"}
 EITHER = {r"RKNNlib | higher than the checker": "rk3399pro", "": "rk3588"}
@@ -137,7 +137,7 @@ CONVERSION = [
             "W You can add disable_rules=['seperate_conv_rs_split'] in rknn.config() to temporarily disable the error rule!"
         ],
         "the compiler's optimiser crashed in its rule {rule}",
-        "rkpatch build {model} --target {target} -o model.rknn",
+        "rkpatch build {model} --target {target} -o model.rknn" + NORMALIZED,
         "`build` rewrites the forms that are known to do this, and else leaves the rule out",
         status="crash",
     ),
@@ -164,7 +164,7 @@ CONVERSION = [
         ],
         ["W inference: The range [17120.0, inf] of '/mlp/ReduceL2_output_0' is out of the float16!"],
         "a value passes 65504, the largest that float16 holds, so the results are wrong",
-        APPLY + " --dataset samples/",
+        APPLY + " --dataset samples/" + NORMALIZED,
         "rkpatch measures the ranges on your samples, and rescales what overflows",
         status="wrong",
     ),
@@ -194,7 +194,7 @@ CONVERSION = [
         [r"The len of (?:mean|std)_values .{0,200}? expect (?P<channels>\d+)"],
         ["E load_onnx: The len of mean_values ([0, 0, 0]) for input 0 is wrong, expect 224!"],
         "the toolkit takes the input's second axis, of {channels}, for its channels, and the means are not that many",
-        BUILD + " --mean 0 --std 255",
+        BUILD,
         "rkpatch also takes a model whose channels come last",
     ),
     Diagnosis(
@@ -260,7 +260,7 @@ ON_THE_BOARD = [
         [r"does not match the RKNPU hardware | but current platform is"],
         ["E RKNN: The rknn model does not match the RKNPU hardware version!"],
         "the file was built for another chip",
-        "rkpatch build {model} --target CHIP -o model.rknn",
+        "rkpatch build {model} --target CHIP -o model.rknn" + NORMALIZED,
         "name the board's own chip; `rkpatch targets` lists them",
     ),
     Diagnosis(

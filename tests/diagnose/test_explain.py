@@ -85,10 +85,90 @@ def test_a_log_that_cannot_be_used(content, words, cli, tmp_path):
     assert (outcome.status, words in outcome.err) == (2, True)
 
 
-@given(
-    st.lists(
-        st.sampled_from([word for _, line in EXAMPLES for word in line.split()]) | st.text(max_size=4), max_size=60
-    )
+LINES = dict(reversed(EXAMPLES))
+
+
+@pytest.mark.parametrize("warning", ["CPU layer", "float16 range"])
+@pytest.mark.parametrize("end", ["ZeroDivisionError: by zero", "E   KeyError: 7", "vendor.Oops"])
+def test_a_warning_does_not_hide_how_the_log_ends(warning, end, cli, tmp_path):
+    (tmp_path / "log").write_text(f"{LINES[warning]}\nTraceback (most recent call last):\n  File 'a.py'\n{end}\n")
+    shown, facts = cli("explain", "log"), cli("explain", "log", "--json").json
+    assert (shown.status, "unknown" in shown.out, "there is no error" in shown.out) == (1, True, False)
+    assert (facts["verdict"], facts["last_error"].split()[-1]) == ("unknown", end.split()[-1])
+    assert rkpatch.explain(f"{LINES[warning]}\nSegmentation fault")[-1].name == "abort"
+
+
+def test_an_unknown_error_after_a_known_one_is_shown_and_a_repeat_is_not(cli, tmp_path):
+    for end, unknown in (("KeyError: 7", "KeyError: 7"), (f"ValueError: {LINES['new opset']}", "")):
+        (tmp_path / "log").write_text(f"{LINES['new opset']}\n{end}")
+        facts = cli("explain", "log", "--json").json
+        assert (facts["ok"], facts["last_error"]) == (True, unknown)
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("I fusing /model/Killed_head/Conv /model/Aborted_head/Conv /Killed", []),
+        ("./run.sh: line 3:  4242 Killed      python convert.py", ["out of memory"]),
+        ("[1]+  Killed   python convert.py", ["out of memory"]),
+        ("I Quantizating:  12%| 3/25 [00:10<01:00]Killed\n$ ls", ["out of memory"]),
+        ("&#" + "9" * 5000, []),
+    ],
+    ids=range(5),
 )
-def test_no_text_is_too_strange(words):
-    assert all(item.cause for item in rkpatch.explain(" ".join(words)))
+def test_a_word_counts_only_where_a_shell_prints_it(line, names):
+    assert [item.name for item in rkpatch.explain(line)] == names
+
+
+@pytest.mark.parametrize("gap", ["\n", " "])
+def test_a_number_ends_at_white_space(gap):
+    (found,) = rkpatch.explain(LINES["register"].replace(" offset", "\noffset") + gap + "done")
+    assert ("a size of 50 " in found.cause, found.line) == (True, 2)
+
+
+def test_a_name_keeps_its_spaces():
+    (found,) = rkpatch.explain("The input shape ['n'] of 'my  first in\nput' is not support!")
+    assert shlex.split(found.command)[-1] == "my  first input:SIZES"
+
+
+def test_no_command_guesses_the_normalisation():
+    commands = [item.command for _, line in EXAMPLES for item in rkpatch.explain(line)]
+    fed = [command for command in commands if " build " in command or "--dataset" in command]
+    assert fed
+    assert all(command.endswith("--mean MEAN --std STD") for command in fed)
+    assert "-o model.nb " in rkpatch.explain("acuity\nKilled")[0].command
+
+
+def diagnosing(arguments):
+    return f"import rkpatch, rkpatch_build\n@rkpatch.hookimpl\ndef rkpatch_diagnoses():\n    return [rkpatch_build.Diagnosis('mine', {arguments})]\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("['oops('], [], 'bad'", 2, "mine.py fails"),
+        ("'oops', [], 'bad'", 2, "a list of"),
+        ("['oops'], [], 'bad', advice=''", 2, "cause and advice"),
+        ("['oops'], [], 'bad {what}'", 2, "field 'what'"),
+        ("['oops'], [], 'bad', 'run {what}'", 2, "field 'what'"),
+        ("['oops'], [], 'bad', targets={'x': 'rk3588'}", 2, "targets needs"),
+        ("['oops'], [], lambda facts: facts['what']", 2, "diagnosis mine fails"),
+        ("['oops(?P<what>!)?'], [], 'bad {what}', 'run {what}'", 0, "Bad ?"),
+    ],
+)
+def test_a_faulty_diagnosis_is_named(arguments, status, words, cli, tmp_path):
+    (tmp_path / "mine.py").write_text(diagnosing(arguments))
+    (tmp_path / "log").write_text("oops")
+    outcome = cli("explain", "log", "--plugin", "mine.py")
+    assert (outcome.status, words in outcome.out + outcome.err) == (status, True)
+
+
+def test_an_installed_plugin_with_a_faulty_diagnosis_is_named_and_left_out(cli, monkeypatch, tmp_path):
+    (tmp_path / "faulty_signs.py").write_text(diagnosing("['oops('], [], 'bad'"))
+    (info := tmp_path / "faulty-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[rkpatch]\nfaulty = faulty_signs\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "log").write_text("Killed")
+    for outcome in (cli("plugins"), cli("explain", "log")):
+        assert (outcome.status, "The plugin faulty (faulty) fails in rkpatch_diagnoses" in outcome.err) == (0, True)
