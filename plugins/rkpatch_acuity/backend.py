@@ -50,7 +50,7 @@ class Acuity(Backend):
     # It imports torch and onnxruntime without asking for them.
     releases = (Release("6.57.1", "3.10", ("acuitylite==6.57.1", "torch==2.3.0", "onnxruntime==1.23.2")),)
     normalizes = joins_shapes = False
-    float_error = 5e-3
+    rehearses, float_error = True, 5e-3
 
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
         # The peak is in packing the file, and samples come one at a time.
@@ -68,9 +68,11 @@ class Acuity(Backend):
         return compiled
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
-        """Packing a .nb takes ten times as long as all else, so these are only run, quantized and exported."""
+        """Packing a .nb takes ten times as long as all else, so these are only exported. A probe is quantized too."""
         plain = [_with_plain_names(task) for task in tasks]
-        rehearsal = {"quantize": QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"]), "packs": False}
+        rehearsal: dict[str, Any] = {"packs": False}
+        if tasks[0].is_probe:
+            rehearsal["quantize"] = QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"])
         exits = run_each(DRIVER, plain, [_request(task) | rehearsal for task in plain])
         return [_read(ended, task) for ended, task in zip(exits, plain)]
 

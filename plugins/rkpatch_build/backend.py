@@ -61,6 +61,7 @@ class Task:
     takes_batches: bool = False  # whether the model holds for any batch
     diagnoses: Sequence[Diagnosis] = ()
     measures_layers: bool = False  # whether to fill in `layer_errors`, if the toolkit can
+    is_probe: bool = False  # whether the verdict is to hold for every precision
 
     @property
     def results(self) -> list[list[Path]]:
@@ -121,6 +122,7 @@ class Backend(abc.ABC):
     normalizes: ClassVar[bool] = True  # whether its files take raw pictures, with --mean and --std baked in
     joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
     feeds_batches: ClassVar[bool] = False  # whether it calibrates on many samples at once
+    rehearses: ClassVar[bool] = False  # whether `compile_each` stops short of writing the file
     float_error: ClassVar[float] = 0.05  # by which its simulator may be off before quantization
 
     @abc.abstractmethod

@@ -30,6 +30,8 @@ class Bench:
     target: Target
     precision: str
     diagnoses: Sequence[Diagnosis]
+    is_probe: bool = False
+    in_full: bool = False  # whether to compile as `build` does, where the backend would rehearse
 
     @classmethod
     def of(cls, target: Target, registry: Registry, version: str | None, precision: str | None = None) -> Bench:
@@ -42,7 +44,11 @@ class Bench:
         """Each result's problems include values that differ from ONNX Runtime's. Its files are gone."""
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
             tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
-            results = self.backend.compile_each(tasks) if tasks else []
+            results = (
+                list(map(self.backend.compile, tasks))
+                if self.in_full or not tasks
+                else self.backend.compile_each(tasks)
+            )
             for compiled, case in zip(results, cases):
                 with contextlib.suppress(CannotRun):
                     if not compiled.problems and not self._agrees(compiled.results[0][0], rkpatch.run(*case)):
@@ -56,7 +62,8 @@ class Bench:
             np.save(path, sample[value.name])
         variant = Variant([Feed(value.name, value.shape, value.dtype) for value in graph.inputs], [files], [files])
         chip = (self.target, self.precision, self.toolchain)
-        return Task(model, graph, [variant], *chip, folder, folder / "log", seconds, progress, diagnoses=self.diagnoses)
+        run = (folder, folder / "log", seconds, progress)
+        return Task(model, graph, [variant], *chip, *run, diagnoses=self.diagnoses, is_probe=self.is_probe)
 
     def _agrees(self, file: Path, expected: Sequence[np.ndarray]) -> bool:
         tolerance = self.backend.float_error if self.precision == "fp16" else QUANTIZED_ERROR

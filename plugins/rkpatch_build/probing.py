@@ -54,7 +54,8 @@ def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progres
 def _statuses(bench: Bench, probes: Sequence[Probe], progress: Progress) -> list[str]:
     bare = dataclasses.replace(bench.target, cpu_operators=None)  # a profile says itself which CPU layers a board lacks
     examples = [(item.op, example) for item in probes for example in item.examples]
-    results = dataclasses.replace(bench, target=bare).compile([_case(e) for _, e in examples], SECONDS, progress)
+    bench = dataclasses.replace(bench, target=bare, is_probe=True)
+    results = bench.compile([_case(example) for _, example in examples], SECONDS, progress)
     return [_status(op, compiled) for (op, _), compiled in zip(examples, results)]
 
 

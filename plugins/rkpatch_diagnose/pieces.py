@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -11,7 +12,9 @@ import onnx
 import rkpatch
 from rkpatch import CannotRun, Constant, Graph, Sample, Value, Variable
 
-SETTINGS = ("Resize", "Upsample", "Range", "OneHot")  # their constants decide shapes, and are no weights
+SETTINGS = {"Resize": 1, "Upsample": 1, "OneHot": 1, "Range": 0}  # the first input that is a setting, and no weight
+QUANTIZED = ("DequantizeLinear", "QLinear", "QGemm", "ConvInteger", "MatMulInteger")  # how such operators' names start
+FEW = 16  # numbers, as many as a shape or a list of pads may have
 KEPT_BYTES = 1 << 20
 
 
@@ -87,17 +90,28 @@ def bridged(graph: Graph) -> list[Graph]:
 
 def weights_of(graph: Graph) -> list[str]:
     """The constants that training may have made: floats, and quantized ones."""
-    return [
-        value.name
-        for value in graph.values()
-        if value.is_constant
-        and value.size
-        and (
-            value.dtype.kind not in "biuO"
-            or (value.dtype.kind in "iu" and value.dtype.itemsize == 1 and value.size > 1)
-        )
-        and not all(reader.op in SETTINGS for reader in value.readers)
-    ]
+    return [value.name for value in graph.values() if value.is_constant and value.size and _is_weight(value)]
+
+
+def _is_weight(value: Value) -> bool:
+    if value.dtype.kind in "iu":
+        is_quantized = any(node.op.startswith(QUANTIZED) for node in value.readers) and value.values.any()
+        return bool(is_quantized) or (value.dtype.itemsize == 1 and value.size > 1)
+    is_data = any(value in node.inputs[: SETTINGS.get(node.op)] or node.bodies for node in value.readers)
+    return is_data and value.dtype.kind not in "bO"
+
+
+def tables_of(graph: Graph) -> list[str]:
+    """What else may hold the user's data: large constants that are no weights, and large attributes."""
+    weights = set(weights_of(graph))
+    names = [v.name for v in graph.values() if v.is_constant and v.size > FEW and v.name not in weights]
+    return names + [f"{n.name}.{key}" for n in graph.nodes for key, held in n.attrs.items() if _size(held) > FEW]
+
+
+def _size(attribute: object) -> int:
+    if isinstance(attribute, (onnx.TensorProto, onnx.SparseTensorProto)):
+        return math.prod(attribute.dims)
+    return len(attribute) if isinstance(attribute, (list, tuple)) else getattr(attribute, "size", 1)
 
 
 def anonymous(graph: Graph, random: Collection[str]) -> Graph:

@@ -6,16 +6,16 @@ import itertools
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import rkpatch
-from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit
+from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit, UsageError
 from rkpatch_build import Bench, Problem, is_blocked
-from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, weights_of
+from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, tables_of, weights_of
 
 TIMEOUT = 900
 LEAST_SECONDS = 30
@@ -30,14 +30,16 @@ class ReduceReport(Report):
     failure: str = ""
     nodes: list[str] = field(default_factory=list)
     real_weights: list[str] = field(default_factory=list)  # those that the fault needs
+    kept: list[str] = field(default_factory=list)  # large constants, subgraphs and functions that stay as they are
     trials: int = 0
 
     def sections(self) -> Iterator[tuple[str, list[str]]]:
         if self.output:
             yield "The failure", [self.failure]
             yield f"The nodes that are left, after {self.trials} runs of the compiler", self.nodes[:50]
-            kept = f"random, but for these, which the failure needs: {', '.join(self.real_weights)}"
-            yield "Weights", [kept if self.real_weights else "random; none is yours"]
+            lines = [f"yours, since the failure needs them: {', '.join(self.real_weights)}"] * bool(self.real_weights)
+            lines += [f"kept as they are, and may be yours: {', '.join(self.kept)}"] * bool(self.kept)
+            yield "Weights", [*lines, "the others are random"] if lines else ["random; none is yours"]
 
 
 def reduce(
@@ -55,6 +57,8 @@ def reduce(
     options, path = Options(**keywords), Path(output)
     registry = Registry(options.plugin)
     rkpatch.check_destination(path, [*rkpatch.data_files(model), *options.files])
+    if path.suffix == ".onnxtxt":
+        raise UsageError(f"{path} would be binary under a text file's name. Name an .onnx file with -o.")
     job = rkpatch.prepare(model, options, progress, registry=registry)
     bench = Bench.of(job.target, registry, options.toolkit_version, options.precision)
     report = ReduceReport("reduce", job.report.model, job.target.name, bench.toolchain.version)
@@ -63,10 +67,14 @@ def reduce(
     sample = next(job.dataset.samples(1), None) or job.dataset.normalize(job.noise)
     cutter, started = Cutter(job.graph, sample), time.monotonic()
     (whole,) = bench.compile([(job.graph, sample)], timeout, lambda _: progress("Compiling the whole model"))
+    if not whole.problems and bench.backend.rehearses:
+        bench = replace(bench, in_full=True)
+        (whole,) = bench.compile([(job.graph, sample)], timeout, lambda _: progress("Compiling it to the end"))
     if not (problems := whole.problems):
         report.verdict = (
             f"The model does not fail for {report.target} in {bench.precision}, so there is nothing to reduce."
         )
+        report.next_step = "If a build failed in another precision, name that with --precision."
         raise Unfit(report)
 
     seconds = min(timeout, max(LEAST_SECONDS, 2 * (time.monotonic() - started)))
@@ -74,11 +82,7 @@ def reduce(
     blocked = (n.name for n in job.graph.nodes if is_blocked(n, job.target))
     named = [node.name for node in job.graph.nodes if node.origin in problems[0].node.split(" or ")]
     piece, report.real_weights = search.without_weights(search.shrink([*named, *blocked]))
-    report.warnings += [
-        f"{node} holds a subgraph or function, whose weights are yours."
-        for node in piece.nodes
-        if node.bodies or node.function
-    ]
+    report.kept = tables_of(piece) + [f"the body of {n.name}" for n in piece.nodes if n.bodies or n.function]
     rkpatch.save(piece, path)
     report.ok, report.output, report.nodes_after, report.trials = True, str(path), len(piece.nodes), search.trials + 1
     report.failure, report.verdict = (
@@ -137,10 +141,9 @@ class Search:
             return blind, []
         alone = self._fail([anonymous(piece, [name]) for name in weights], len(piece.nodes))
         spare = list(itertools.compress(weights, alone))
-        for random in (spare, []):
-            if self._fail([candidate := anonymous(piece, random)], len(piece.nodes))[0]:
-                return candidate, [name for name in weights if name not in random]
-        return piece, weights
+        if not (spare and self._fail([anonymous(piece, spare)], len(piece.nodes))[0]):
+            spare = []
+        return anonymous(piece, spare), [name for name in weights if name not in spare]
 
     def _around(self, name: str, radius: int) -> Names:
         nodes = self.cutter.graph.nodes
