@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,8 +62,8 @@ class Bench:
             np.save(path, sample[value.name])
         variant = Variant([Feed(value.name, value.shape, value.dtype) for value in graph.inputs], [files], [files])
         chip = (self.target, self.precision, self.toolchain)
-        run = (folder, folder / "log", seconds, progress)
-        return Task(model, graph, [variant], *chip, *run, diagnoses=self.diagnoses, is_probe=self.is_probe)
+        task = Task(model, graph, [variant], *chip, folder, folder / "log", seconds, progress)
+        return replace(task, diagnoses=self.diagnoses, is_probe=self.is_probe)
 
     def _agrees(self, file: Path, expected: Sequence[np.ndarray]) -> bool:
         tolerance = self.backend.float_error if self.precision == "fp16" else QUANTIZED_ERROR

@@ -88,9 +88,7 @@ def _not_installable(backend: Backend) -> UsageError:
             f"No registry has {backend.package}, so rkpatch cannot install or run it. "
             "`rkpatch build` writes a folder with a script to run where you have it."
         )
-    return UsageError(
-        f"rkpatch cannot install {backend.package}. Set {variable(backend)} to the Python of an environment that has it."
-    )
+    return UsageError(f"rkpatch cannot install {backend.package}. Set {variable(backend)} to a Python that has it.")
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Graph
+from rkpatch import Graph, UsageError
 from rkpatch_build import TO_CHANNELS_LAST, Backend, Compiled, Task
 from rkpatch_rknn import config
 

@@ -2,11 +2,12 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from rkpatch_build import memory
+from rkpatch_build import Task, Toolchain, memory, run_each
 from rkpatch_build.process import run_process
 
 
@@ -60,3 +61,13 @@ def test_a_containers_limit_is_found(line, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert list(memory.cgroup_headroom(tmp_path / "own", tmp_path)) == [500]
+
+
+def test_a_hang_among_many_tasks_is_a_timeout(tmp_path):
+    script = tmp_path / "hang.py"
+    script.write_text("import time, rkpatch_serving\nrkpatch_serving.serve(lambda _: time.sleep(60))")
+    (folder := tmp_path / "0").mkdir()
+    toolchain = Toolchain("any", "1", Path(sys.executable), "")
+    task = Task(None, None, [], None, "fp16", toolchain, folder, folder / "log", 1, print)
+    (ended,) = run_each(script, [task], [{}])
+    assert "did not finish within 1 s" in ended.problem.cause
