@@ -144,6 +144,7 @@ class Backend(abc.ABC):
 
 
 def all_backends(registry: Registry) -> dict[str, Backend]:
+    """Those of every plugin, by name."""
     return {backend.name: backend for _, backend in registry.gather_named("rkpatch_backends", Backend)}
 
 

@@ -13,7 +13,8 @@ from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
 from rkpatch_build.backend import Backend, Variant
 
 TRIALS = 20  # samples on which accuracy is measured
-TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+TO_CHANNELS_FIRST = (0, 3, 1, 2)
+TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
 
 
 def feeds_of(job: Job) -> list[Feed]:
