@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib.metadata
+import io
 import json
 import signal
 import sys
@@ -81,13 +82,17 @@ def main(arguments: list[str] | None = None) -> None:
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # end as on Ctrl-C, so that nothing is left behind
         if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the console lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # a large graph is millions of objects that all stay alive
     try:
         make_app()(arguments, prog_name="rkpatch")
     except (UsageError, OSError, MemoryError) as error:
         if isinstance(error, MemoryError):
             error = UsageError("rkpatch ran out of memory. Free some, or give the model a smaller --input-shape.")
-        terminal.say(f"error: {error}", "red", stderr=True)
+        first, *more = str(error).split("\n")
+        for line in (f"error: {first}", *(f"  {line}" for line in more)):
+            terminal.say(line, "red", stderr=True)
         if "--json" in arguments:
             print(json.dumps({"ok": False, "error": str(error)}))
         sys.exit(2)

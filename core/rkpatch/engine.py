@@ -28,6 +28,9 @@ from rkpatch.verify import SMALL, Verdict, Verifier, signature
 log = logging.getLogger("rkpatch")
 
 MAX_DEPTH = 32  # of rules that mend each other's nodes
+# Rejected follow-ups of one rewrite: up to the first count the search for blockers takes no short cut, and at the
+# second it tries nothing new.
+THOROUGH, HOPELESS = 100, 250
 
 Stack = tuple[tuple[Rule, Hashable], ...]  # the rewrites that led to a node, each with the form that it replaced
 Choices = dict[Hashable, tuple[str, Rule | None]]  # by situation: the first node that was in it, and the best rule
@@ -70,6 +73,7 @@ class Engine:
         self._verdicts: dict[Hashable, Verdict] = {}
         self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
         self._choices: Choices = {}  # for the nodes that rules make in one search, which would else be exponential
+        self._rejected = 0
         self._drawn: set[Hashable] = set()
         self._to_force = [rule for rule in self.rules if rule.name in self.forced]
 
@@ -126,13 +130,15 @@ class Engine:
         candidates = list(self._candidates(node))
         if not stack:
             self._choices.clear()
-        elif Cost.of(findings).blockers:  # what fails here for a loop may be the only way elsewhere
-            return self._cheapest(node, candidates, stack)
+        elif Cost.of(findings).blockers and self._rejected < THOROUGH:
+            return self._cheapest(node, candidates, stack)  # what fails here for a loop may be the only way elsewhere
         situation, known = _situation(node, candidates, self.judge), self._choices if stack else self._stuck
         if situation in known:
             twin, choice = known[situation]
             self.declines |= {(node.name, r.name): self.declines.get((twin, r.name), "") for r, _ in candidates}
             return self._cheapest(node, [(rule, match) for rule, match in candidates if rule is choice], stack)
+        if stack and self._rejected >= HOPELESS:
+            return None
         chain = self._cheapest(node, candidates, stack)
         if stack or not chain:
             known[situation] = node.name, chain.steps[0][0] if chain else None
@@ -154,6 +160,7 @@ class Engine:
             elif best is None or chain.cost < best[0]:
                 best = chain.cost, rule, match
             self._journal.rollback(mark)
+            self._rejected += 1
         if best is None or (chain := self._try(best[1], best[2], stack)) is None:
             return None
         if chain.cost >= Cost():  # choices made since the trial led elsewhere, and the sweeps must come to an end
@@ -169,6 +176,8 @@ class Engine:
     def _try(self, rule: Rule, match: Match, stack: Stack) -> Chain | None:
         """Apply one rule and mend what it makes, or leave the graph as it was and note why."""
         mark = self._journal.mark()
+        if not stack:
+            self._rejected = 0
         try:
             return self._apply(rule, match, stack)
         except Decline as reason:

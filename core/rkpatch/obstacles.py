@@ -55,7 +55,7 @@ def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding
     left = {}
     for node, found in findings.items():
         for obstacle in (_obstacle(node, finding) for finding in found):
-            obstacle.tried = tried[node.name]
+            obstacle.tried = tried[node.name] or tried[node.origin]  # a later pass may have restated it
             if node.schema is None and not obstacle.advice and not obstacle.tried:
                 obstacle.advice = "write a rule for it, as docs/tutorial.md shows, and pass it with --plugin"
             left[obstacle.node, obstacle.why] = obstacle

@@ -44,7 +44,11 @@ def load(source: ModelSource) -> Graph:
         raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from error
     except EOFError as error:
         raise UsageError(f"{path} is cut short, or is not an ONNX model. Export or download it again.") from error
-    except (DecodeError, onnx.parser.ParseError, LookupError, TypeError, ValueError, RuntimeError) as error:
+    except DecodeError as error:
+        if re.search("(?i)depth|recursion", str(error)):
+            raise UsageError(f"{path} nests subgraphs over 30 deep, which protobuf cannot read. Flatten it.") from error
+        raise UsageError(f"{path} is not a valid ONNX model ({summarize(error)}). Export it again.") from error
+    except (onnx.parser.ParseError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{path} is not a valid ONNX model ({summarize(error)}). Export it again.") from error
 
 

@@ -26,11 +26,11 @@ STYLES = {"blocker": "red", "cpu": "yellow", "bloat": "yellow"}
 
 def plain(text: object, style: str = "") -> Text:
     """Text with no markup, and with control characters spelled out."""
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text)), style)
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
 
 
 def say(text: object, style: str = "", *, stderr: bool = False) -> None:
-    """Print one message."""
+    """Print one line."""
     Console(stderr=stderr, highlight=False, soft_wrap=True).print(plain(text, style))
 
 
@@ -119,7 +119,8 @@ def _describe_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[str]:
         first, error = group[0], max(item.error or 0 for item in group)
         outcome = f"UNVERIFIED: {first.unverified}" if first.unverified else f"error {error:.1g}"
         outcome += f", INEXACT by {', '.join(first.inexact)}" * bool(first.inexact)
-        yield f"{len(group)} x {first.op}: {', '.join(first.rules)} ({outcome})\n    because {first.why}"
+        yield f"{len(group)} x {first.op}: {', '.join(first.rules)} ({outcome})"
+        yield f"  because {first.why}"
 
 
 def _describe_verification(report: Report) -> Iterator[str]:

@@ -130,7 +130,9 @@ def explain_command(
         print(json.dumps(facts | {"errors": list(map(dataclasses.asdict, reading.errors))}, indent=2))
     else:
         for index, item in enumerate(reading.errors):
-            terminal.say("\n" * bool(index) + sentence(item.cause), "bold red")
+            if index:
+                print()
+            terminal.say(sentence(item.cause), "bold red")
             _show(item, has_model=bool(model), has_target=bool(target))
         _show_unknown(reading)
     raise typer.Exit(0 if reading.is_known else 1)
@@ -138,10 +140,9 @@ def explain_command(
 
 def _show_unknown(reading: Reading) -> None:
     if reading.is_known:
-        terminal.section("\nThe last error is unknown, and may follow from that", filter(None, [reading.unknown]))
+        terminal.section("The last error is unknown, and may follow from that", filter(None, [reading.unknown]))
         return
-    gap = "\n" * bool(reading.errors)
-    terminal.say(f"{gap}This log is unknown: it has no error that rkpatch knows.", "bold yellow")
+    terminal.say("This log is unknown: it has no error that rkpatch knows.", "bold yellow")
     terminal.section("Its last error, or its last line", [reading.unknown])
     terminal.section(
         "What to try",

@@ -99,7 +99,8 @@ def new(name: Annotated[Path, typer.Argument(help="The folder to make.", show_de
     terminal.say(f"Wrote {name}. Put your rule in {module}, then:", "green")
     python = shlex.quote(sys.executable)
     terminal.say(f"  rkpatch plugins install --editable {folder}")
-    terminal.say(f"  {python} -m uv pip install --python {python} pytest\n  {python} -m pytest {folder}")
+    terminal.say(f"  {python} -m uv pip install --python {python} pytest")
+    terminal.say(f"  {python} -m pytest {folder}")
 
 
 @plugin_commands.command()
@@ -115,7 +116,7 @@ def install(
         listed = "".join(f"; {key}: {', '.join(row[key])}" for key in ("rules", "passes", "targets") if row[key])
         terminal.say(f"Installed the plugin {row['name']} ({row['origin']} {row['version']}){listed}.", "green")
     if advice := packages.lasting_form():
-        terminal.say(f"An upgrade of rkpatch may remove it. To keep it, run:\n  {advice}")
+        terminal.section("An upgrade of rkpatch may remove it. To keep it, run:", [advice])
     if broken := [row for row in installed if row["problem"]]:
         raise UsageError(f"The plugin {broken[0]['name']} {broken[0]['problem']}. Mend it, or uninstall it.")
 
@@ -127,7 +128,7 @@ def uninstall(
     """Remove a plugin."""
     terminal.say(f"Removed {packages.uninstall(spec)}.", "green")
     if advice := packages.lasting_form():
-        terminal.say(f"So that an upgrade of rkpatch does not bring it back, run:\n  {advice}")
+        terminal.section("So that an upgrade of rkpatch does not bring it back, run:", [advice])
 
 
 def _list(rows: list[dict[str, Any]], registry: Registry, as_json: bool) -> None:

@@ -161,6 +161,14 @@ def power_as_products(op: Builder, node: Node, x: Value, k: Value) -> Value | No
     return _power(op, op.Pow(x, -0.5), -2 * exponent)
 
 
+@rule("Pow(x, k)")
+def negative_power(op: Builder, node: Node, x: Value, k: Value) -> Value | None:
+    """x^-k = (1 / x)^k"""
+    if not is_float(x) or not k.is_constant or not (k.values < 0).all():
+        return None
+    return op.Pow(op.Reciprocal(x), -k.values)
+
+
 def _power(op: Builder, x: Value, exponent: float) -> Value:
     if exponent == 1:
         return x

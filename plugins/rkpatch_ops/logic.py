@@ -9,15 +9,15 @@ import numpy as np
 from rkpatch import RESHAPES, Builder, Node, Value, require, rule
 from rkpatch_ops.numeric import LARGEST, WHOLE, cast, is_float, require_float, uniform
 
+MOVES = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Split", "Tile", "Transpose"}
+PASS_MASKS = {*MOVES, "Gather", "Add", "Where"}
 # These give no infinity for finite inputs of a sane size.
 KEEP_FINITE = {
-    "Add", "Sub", "Mul", "Where", "Cast", "Expand", "Reshape", "Transpose", "Unsqueeze", "Slice", "Concat",
-    "Relu", "LeakyRelu", "Clip", "Abs", "Neg", "Max", "Min", "MaxPool", "BatchNormalization",
+    *MOVES, "Gather", "Add", "Sub", "Mul", "Where", "Relu", "LeakyRelu", "Clip", "Abs", "Neg", "Max", "Min", "MaxPool",
+    "AveragePool", "BatchNormalization",
 }  # fmt: skip
 BOUNDED = {"Sigmoid", "Tanh", "HardSigmoid"}
 SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
-MOVES = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Transpose"}
-PASS_MASKS = {*MOVES, "Add", "Where"}
 LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on flags, or on flags as floats
 
 

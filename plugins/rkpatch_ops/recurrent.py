@@ -10,7 +10,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.layout import join, narrow, reshape, transpose
-from rkpatch_ops.steps import check_steps, pieces
+from rkpatch_ops.steps import MAX_STEPS_IN_ALL, check_steps, pieces
 
 Activation = Callable[[Value], Value]
 State = list[Value | None]  # the hidden state, and an LSTM's cell; None stands for zeros
@@ -123,6 +123,9 @@ def unroll_recurrence(op: Builder, node: Node) -> list[Value]:
     x = transpose(op, node.inputs[0], batch_first)
     (batch, steps, _), hidden, directions = x.shape, node.inputs[2].shape[2], _directions(node)
     check_steps(steps)
+    layers = (other for other in op.graph.nodes if other.kind in DEFAULT_ACTIVATIONS and other.is_linked)
+    in_all = sum(other.inputs[0].shape[other.arg("layout", 0)] for other in layers if other.inputs[0].is_static)
+    require(in_all <= MAX_STEPS_IN_ALL, f"the model's recurrent layers take more than {MAX_STEPS_IN_ALL} steps in all")
     running: list[Value] = []  # for each step, a flag for the sequences that have not ended
     if (lengths := node.input("sequence_lens")) and not _is_all(lengths, steps):
         lengths = op.Cast(reshape(op, lengths, [batch, 1]), to=x.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rkpatch import Builder, Value, require
 
 MAX_STEPS = 512
+MAX_STEPS_IN_ALL = 8192
 
 
 def check_steps(steps: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 
 MAX_TURNS = 1024
+MAX_INNER_TURNS = 4096  # that the loops in a loop's body take in all
 
 
 @rule("Loop")
@@ -30,6 +31,9 @@ def unroll_loop(op: Builder, node: Node) -> list[Value]:
         state = results[: len(state)]
         turns.append(results[len(state) :])
     require(turns or len(node.outputs) == len(state), "it takes no turn")
+    inner = (made.input("M") for made in op.nodes if made.kind == "Loop")
+    inner_turns = sum(min(count.values.item(), MAX_TURNS) for count in inner if count and count.is_constant)
+    require(inner_turns <= MAX_INNER_TURNS, f"the loops in it take more than {MAX_INNER_TURNS} turns in all")
     return [*state, *(_stack(op, column, 0) for column in zip(*turns))]
 
 

@@ -75,6 +75,7 @@ def test_the_input_is_replaced_only_when_asked(cli, save, tmp_path):
         (["--input-value", "image"], "NAME:16000"),
         (["--outputs", "poled"], "did you mean pooled"),
         (["--skip", "softsgn"], "did you mean softsign"),
+        (["--force", "gelu", "--skip", "ops"], "Keep one"),
         (["--toolkit-version", "0.1"], "2.5.0"),
         (["--plugin", "nowhere.py"], "nowhere.py"),
         (["--dataset", "nowhere.txt"], "nowhere.txt"),
@@ -98,9 +99,9 @@ def test_skip_and_only_narrow_the_rules(cli):
 def test_names_from_a_model_stay_text(cli, save):
     model = make_model(STUCK)
     model.graph.node[0].output[0] = model.graph.node[1].input[0] = "a b; $(rm)"
-    model.graph.node[1].name = "[bold]\x1b[2J"
+    model.graph.node[1].name = "[bold]\x1b[2J\nIt fits."
     outcome = cli("check", save(model), "--target", "rk3588")
-    assert "[bold]\\x1b[2J" in outcome.out
+    assert "[bold]\\x1b[2J\\nIt fits." in outcome.out
     assert "--outputs 'a b; $(rm)'" in outcome.out
 
 

@@ -184,3 +184,17 @@ def test_a_custom_operators_replacement_must_fit_its_readers(plugin):
     source = '@rkpatch.rule("Squash", domain="com.example")\ndef squash(op, node):\n    return op.ReduceMean(node.inputs[0], [1])'
     with pytest.raises(rkpatch.Unfit):
         rkpatch.apply(model, target="rk3588", plugin=plugin(source))
+
+
+def test_a_near_tie_excuses_no_other_error(plugin):
+    model = make_model("(float[1,8,512,512] x) => (int64[1,1,512,512] y) { c = Conv(x, w) y = ArgMax<axis=1>(c) }", w=(21, 8, 1, 1))  # fmt: skip
+    source = """
+        @rkpatch.graph_pass(rkpatch.Stage.FINISH)
+        def spoil(job):
+            job.graph.nodes[-1].op = "ArgMin"
+
+        @rkpatch.hookimpl
+        def rkpatch_passes():
+            return [spoil]
+    """
+    assert [dropped.name for dropped in rkpatch.apply(model, target="onnx", plugin=plugin(source)).dropped] == ["spoil"]

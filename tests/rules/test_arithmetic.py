@@ -94,6 +94,7 @@ def test_declines():
     declines(rules.division_by_constant, "Div(x, K)", "float16", x=noise(3), K=1e6)
     declines(rules.division_by_constant, "Div(i, N)", **TENSORS)
     declines(rules.power_as_products, "Pow(x, K)", "multiple of 1/8", x=noise(3), K=2.2)
+    declines(rules.negative_power, "Pow(x, K)", x=noise(2), K=[-1.5, 2.0])
     declines(rules.extremum_as_clip, "Max(x, K)", x=noise(1), K=np.ones(3))
     declines(rules.max_with_constant, "Max(x, K)", "too large", x=noise(2), K=[0, -1e9])
     x, z = noise(2, 2, 2, 2, 2), noise(2, 1, 2, 1, 2)
@@ -111,3 +112,10 @@ def test_max_as_relu_is_a_last_resort_and_is_named(plugin):
     assert rewrite.inexact == ["max_as_relu"]
     (rewrite,) = rkpatch.apply(model, target="chip", plugin=[chip]).rewrites
     assert not rewrite.inexact
+
+
+def test_negative_power():
+    x = noise(4, 2, low=0.1)
+    assert (
+        holds(rules.negative_power, "Pow(x, K)", x ** np.float32([-1.7, -0.2]), x=x, K=[-1.7, -0.2])[0] == "Reciprocal"
+    )

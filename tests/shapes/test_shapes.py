@@ -4,7 +4,7 @@ import pytest
 
 import rkpatch
 from rkpatch.testing import check_declines, make_model
-from rkpatch_shapes import simplifier
+from rkpatch_shapes import simplifier, stretches
 from rkpatch_shapes.folding import inline_function
 from support import assert_same_values, ops_of
 
@@ -140,3 +140,14 @@ def test_the_death_of_onnxsim_is_survived(monkeypatch):
     report = rkpatch.apply(make_model("(float[4] x) => (float[4] y) { i = Relu(x) y = Softsign(i) }"), target="rk3588")
     assert report.ok
     assert "onnxsim was left out" in report.warnings[0]
+
+
+def test_a_long_graph_is_simplified_a_stretch_at_a_time(monkeypatch):
+    monkeypatch.setattr(stretches, "NODES", 7)
+    block = "c{0} = Conv(x{0}, w) n{0} = BatchNormalization(c{0}, s, s, s, v) a{0} = Add(n{0}, c0) x{1} = Tanh(a{0})"
+    body = " ".join(block.format(index, index + 1) for index in range(7))
+    model = make_model(f"(float[1,2,4,4] x0) => (float[1,2,4,4] x7) {{ {body} }}", w=(2, 2, 1, 1), s=(2,), v=[1.0, 2.0])
+    report = rkpatch.apply(model, target="onnx")
+    assert (report.dropped, report.warnings) == ([], [])
+    assert ops_of(report.to_onnx()).count("BatchNormalization") <= 2
+    assert_same_values(model, report.to_onnx())

@@ -70,3 +70,18 @@ def test_a_model_that_fits_stays_whole(tmp_path):
         make_model("(float[4] x) => (float[4] y) { y = Relu(x) }"), tmp_path / "out.onnx", target="rk3588", split=True
     )
     assert [path.name for path in tmp_path.iterdir()] == ["out.onnx"]
+
+
+def test_noise_is_not_passed_off_as_a_dataset(tmp_path):
+    report = rkpatch.apply(SPEAKER, tmp_path / "out.onnx", target="rk3588", split=True)
+    assert report.verification.detail == "on noise"
+
+
+def test_the_host_normalises_once_and_a_forced_rule_is_excused(tmp_path, pictures, plugin):
+    text = """(float[1,3,8,8] x) => (float[1,4,8,8] y) {
+        r = RandomUniformLike<high=0.01>(x) a = Add(x, r) c = Conv(a, w) s = Sigmoid(c) m = Mul(c, s) y = Conv(m, v) }"""
+    model = make_model(text, w=(4, 3, 1, 1), v=(4, 4, 1, 1))
+    options = {"dataset": pictures, "channel_mean_value": "128 128 128 128", "force": "silu_as_relu"}
+    source = '@rkpatch.rule("Mul(x, Sigmoid(x))", tolerance=1)\ndef silu_as_relu(op, node, x):\n    return op.Relu(x)'
+    report = rkpatch.apply(model, tmp_path / "out.onnx", target="rk3588", split=True, plugin=plugin(source), **options)
+    assert report.verification.status == "inexact"

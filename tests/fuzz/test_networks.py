@@ -1,0 +1,18 @@
+import pytest
+
+import rkpatch
+from graphs.trial import trial
+
+TARGETS = sorted({target.name for target in rkpatch.Registry().targets})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_random_networks_come_out_right_or_are_declined(target):
+    first = 4 * TARGETS.index(target)
+    assert "right" in [trial(seed, target) for seed in range(first, first + 4)]
+
+
+@pytest.mark.parametrize(("seed", "target"), [(13, "rv1126"), (100, "vim3"), (130, "rk3568"), (221, "rk1808")])
+def test_networks_that_need_care(seed, target):
+    """Two whose moves cancel for one sample, a Softmax with very many ways, and a Resize with no exact scale."""
+    assert trial(seed, target) == "right"
