@@ -5,6 +5,8 @@ import importlib
 import inspect
 import textwrap
 
+import rkpatch
+
 MODULES = {
     "rkpatch.hooks": "Hooks. Put each under `@rkpatch.hookimpl`.",
     "rkpatch": "What programs and plugins may use.",
@@ -53,6 +55,13 @@ def outline(statement, lines):
     return "\n".join([f"class {statement.name}", textwrap.indent("\n".join(members), "    ")]).rstrip()
 
 
+def entry(name, statement, lines):
+    doc = isinstance(statement, (ast.FunctionDef, ast.ClassDef)) and ast.get_docstring(statement)
+    text = outline(statement, lines)
+    assert doc or "#" in text, f"{name} needs a docstring or a comment"
+    return f"### {name}\n\n```text\n{text}\n```" + (f"\n\n{doc}" if doc else "")
+
+
 def sections():
     for name, intro in MODULES.items():
         module = importlib.import_module(name)
@@ -60,8 +69,9 @@ def sections():
         yield f"## {name}\n\n{intro}"
         for public in getattr(module, "__all__", [key for key in found if key.startswith("rkpatch_")]):
             if not inspect.ismodule(getattr(module, public)):
-                statement, lines = found[public]
-                doc = isinstance(statement, (ast.FunctionDef, ast.ClassDef)) and ast.get_docstring(statement)
-                text = outline(statement, lines)
-                assert doc or "#" in text, f"{public} needs a docstring or a comment"
-                yield f"### {public}\n\n```text\n{text}\n```" + (f"\n\n{doc}" if doc else "")
+                yield entry(public, *found[public])
+    yield "## Commands from Python\n\nThe bundled plugins add these to `rkpatch`."
+    for plugin, command in rkpatch.Registry().commands:
+        if command.function and plugin.is_bundled:
+            statement, lines = dict(definitions(inspect.getmodule(command.function)))[command.function.__name__]
+            yield entry(command.name, statement, lines)

@@ -13,7 +13,8 @@ from rkpatch.edits import redirect, replace
 from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
 from rkpatch.feeds import Feed
 from rkpatch.findings import Check, Finding, Severity
-from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command, parse_shape
+from rkpatch.flag_values import parse_shape
+from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command
 from rkpatch.functions import function_rules
 from rkpatch.graph import Constant, Graph, Node, Value, Variable, spell_shape, upstream
 from rkpatch.hooks import hookimpl

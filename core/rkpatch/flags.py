@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ import typer
 
 from rkpatch import terminal
 from rkpatch.errors import Unfit, UsageError
+from rkpatch.flag_values import PARSERS
 from rkpatch.recipes import use_recipe
 from rkpatch.registry import Registry
 from rkpatch.report import Report
@@ -110,63 +110,6 @@ def model_command(function: Callable[..., Report]) -> Callable[..., None]:
     command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     command.__annotations__ = {item.name: item.annotation for item in parameters}
     return command
-
-
-def parse_shape(text: str) -> tuple[str, list[int]]:
-    """The name and the sizes in `NAME:1,3,48,320`."""
-    name, _, sizes = text.rpartition(":")
-    if not re.fullmatch(r"([1-9]\d*([,x][1-9]\d*)*)?", sizes := re.sub(r"[\s\[\]()]", "", sizes)):
-        raise UsageError(f"Cannot read --input-shape {text}. Write sizes of 1 or more, as in NAME:1,3,224,224.")
-    return name, [int(size) for size in re.findall(r"\d+", sizes)]
-
-
-def _parse_value(text: str) -> tuple[str, Any]:
-    found = re.fullmatch(r"(.+?):((?:[A-Za-z]:[\\/])?[^:]+)", text)  # a name may hold colons, and a path a drive
-    if not found:
-        raise UsageError(f"Cannot read --input-value {text}. Write NAME:16000 or NAME:file.npy.")
-    name, value = found.groups()
-    if value.lower().endswith(".npy"):
-        return name, Path(value)
-    numbers = _numbers(value.lower().replace("true", "1").replace("false", "0"), "--input-value")
-    return name, numbers[0] if len(numbers) == 1 else numbers
-
-
-def _per_channel(flag: str) -> Callable[[list[str]], Any]:
-    def parse(text: str) -> tuple[str, list[float]]:
-        name, _, numbers = text.rpartition(":")
-        return name, _numbers(numbers, flag)
-
-    return lambda texts: _once_each(map(parse, texts), flag) or None
-
-
-def _numbers(text: str, flag: str) -> list[Any]:
-    words = re.split(r"[,\s]+", text.strip("[]() "))
-    try:
-        return [int(word) if word.lstrip("-").isdigit() else float(word) for word in words]
-    except ValueError:
-        raise UsageError(f"Cannot read {text} in {flag}. Write numbers with commas between them.") from None
-
-
-def _once_each(pairs: Iterable[tuple[str, Any]], flag: str) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for name, value in pairs:
-        if named.setdefault(name, value) != value:
-            raise UsageError(f"{flag} is given twice for {name or 'the same input'}. Keep one.")
-    return named
-
-
-def _words(texts: list[str]) -> list[str]:
-    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
-
-
-PARSERS: dict[str, Callable[[list[Any]], Any]] = {
-    "input_shape": lambda texts: _once_each(map(parse_shape, texts), "--input-shape"),
-    "input_value": lambda texts: _once_each(map(_parse_value, texts), "--input-value"),
-    "mean": _per_channel("--mean"),
-    "std": _per_channel("--std"),
-    "plugin": list,
-    **dict.fromkeys(("outputs", "only", "skip", "force", "allow_inexact"), _words),
-}
 
 
 class _TraceHandler(logging.Handler):

@@ -40,7 +40,7 @@ class Job:
     rules: Sequence[Rule]
     report: Report
     progress: Progress
-    dataset: Dataset = field(init=False)  # these two are there once the INTERFACE passes have run
+    dataset: Dataset = field(init=False)  # this and `original` are there once the INTERFACE passes have run
     original: Graph = field(init=False)
     noise: Sample = field(default_factory=dict)  # a raw sample that the model takes, for want of a dataset
     # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from types import EllipsisType
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Pattern:
         if self._tree is not None and not isinstance(self._tree, ast.Call):
             raise ValueError(f"the pattern {text} must be one operator's call")
         calls = [item for item in ast.walk(self._tree) if isinstance(item, ast.Call)] if self._tree else []
+        for term in (term for call in calls for term in (*call.args, *call.keywords) if not _is_term(term)):
+            raise ValueError(f"in the pattern {text}, `{ast.unparse(term)}` is no name, number or operator's call")
         self.ops = {op for call in calls for op in _ops(call)} or {text}
         self._depth = _depth(self._tree) if self._tree else 1
 
@@ -83,7 +86,7 @@ class Pattern:
 
     def _match_value(self, term: ast.expr, value: Value, found: Match) -> Iterator[Match]:
         match term:
-            case ast.Name("_"):
+            case ast.Name("_") | ast.Constant(EllipsisType()):
                 yield found
             case ast.Name(name):
                 if found.names.get(name, value) is value:
@@ -100,6 +103,17 @@ class Pattern:
 
 def _ops(call: ast.Call) -> set[str]:
     return {item.id for item in ast.walk(call.func) if isinstance(item, ast.Name)}
+
+
+def _is_term(term: ast.AST) -> bool:
+    match term:
+        case ast.NamedExpr(_, inner):
+            return _is_term(inner)
+        case ast.Name() | ast.Call() | ast.Constant(int() | float() | EllipsisType()):
+            return True
+        case ast.UnaryOp(ast.USub() | ast.UAdd(), ast.Constant(int() | float())):
+            return True
+    return False
 
 
 def _depth(term: ast.AST) -> int:

@@ -46,7 +46,7 @@ class Tracer:
         outputs = node.writes
         if any(old.is_output and new.lane != lanes.output_lane(new) for old, new in zip(outputs, results)):
             if not op.nodes:
-                results = _with_lanes(op.like(node), [result.lane for result in results])
+                results = _with_lanes(op.like_all(node), [result.lane for result in results])
             results = [lanes.reshape(op, x, x.value.shape, lanes.output_lane(x)) for x in results]
         if op.nodes or results[0].value is not outputs[0]:
             values = iter(result.value for result in results)
@@ -96,7 +96,7 @@ class Tracer:
         changes = _batch_free_arguments(node, output_lanes[0].axis)
         if not changes and inputs == node.inputs:
             return _with_lanes(node.writes, output_lanes)
-        return _with_lanes(op.like(node, *inputs, **changes), output_lanes)
+        return _with_lanes(op.like_all(node, *inputs, **changes), output_lanes)
 
     def _admits(self, option: Carrier, inputs: list[Value]) -> bool:
         return all(axis is not None for value, axis in zip_longest(inputs, option.inputs) if value in self.lanes)
@@ -136,7 +136,7 @@ class Tracer:
                 return lanes.reshape(op, self._batched(value), shape, Lane(0)).value
             return lanes.spread(op, op.Reshape(value, shape), Lane(0), self._batched(data[0])).value
 
-        results = op.like(node, *(lifted(value) if value in carried else value for value in node.inputs), **changes)
+        results = op.like_all(node, *(lifted(value) if value in carried else value for value in node.inputs), **changes)
         made = _with_lanes(results, [Lane(0)] * len(node.writes))
         return [lanes.reshape(op, new, old.shape) for new, old in zip(made, node.writes)]
 
@@ -173,9 +173,8 @@ def trace_as_it_is(graph: Graph) -> Tracer | None:
     return None if tracer.rewritten else tracer
 
 
-def _with_lanes(results: Value | list[Value], output_lanes: list[Lane]) -> list[Batched]:
-    values = [results] if isinstance(results, Value) else filter(None, results)
-    return [Batched(value, lane) for value, lane in zip(values, output_lanes)]
+def _with_lanes(results: list[Value], output_lanes: list[Lane]) -> list[Batched]:
+    return [Batched(value, lane) for value, lane in zip(filter(None, results), output_lanes)]
 
 
 def _needs_copies(node: Node, shared: Value, axis: int) -> bool:

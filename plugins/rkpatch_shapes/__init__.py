@@ -5,8 +5,9 @@ from rkpatch_shapes.dynamic import dynamic_shape
 from rkpatch_shapes.folding import fold_constants, inline_function
 from rkpatch_shapes.interface import cut_outputs, freeze_inputs, pin_shapes
 from rkpatch_shapes.loops import unroll_loop, unroll_scan
-from rkpatch_shapes.retyping import compute_in_float32, require_optional_inputs, retype_ends
+from rkpatch_shapes.retyping import require_optional_inputs, retype_ends
 from rkpatch_shapes.simplifier import onnxsim, start_onnxsim
+from rkpatch_shapes.widening import compute_in_float32
 
 
 @rkpatch.hookimpl

@@ -1,8 +1,6 @@
-"""Element types: compute in float32 where another float is in the way, and give the model ends that a target takes."""
+"""Give the model inputs and outputs of types that the target takes."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 import onnx
@@ -10,61 +8,9 @@ import onnx
 import rkpatch
 from rkpatch import Builder, Graph, Job, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
 from rkpatch_shapes.sequences import without_container
+from rkpatch_shapes.widening import FLOAT, is_other_float
 
-FLOAT = np.dtype(np.float32)
-OTHER_FLOATS = {"float16", "bfloat16", "float64"}
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 MOVES = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-
-
-def _is_other_float(value: Value) -> bool:
-    return value.known_dtype is not None and value.dtype.name in OTHER_FLOATS
-
-
-@graph_pass(Stage.SIMPLIFY)
-def compute_in_float32(job: Job) -> bool:
-    """Where the target objects to a node in float16, bfloat16 or float64, put the whole model into float32.
-
-    Rules are then exact in it, and the NPU rounds to its own precision in any case. The ends keep their types.
-    """
-    nodes = [node for node in job.graph.nodes if _can_widen(node)]
-    if not any(any(job.target.findings(node)) for node in nodes):
-        return False
-    wide: dict[Value, Value] = {}
-    for node in nodes:
-        op = Builder(job.graph, node)
-        for x in node.inputs:
-            if _is_other_float(x) and x not in wide:
-                wide[x] = op.constant(x.values, FLOAT) if x.is_constant else op.Cast(x, to=FLOAT)
-        results = _in_float32(op, node, [wide.get(x, x) for x in node.inputs])
-        pairs = [(old, new) for old, new in zip(node.outputs, results) if _is_other_float(old)]
-        wide |= dict(pairs)
-        narrow = {old: op.Cast(new, to=old.dtype) for old, new in pairs}
-        # Until its readers are done, the Cast back keeps the wide value in the graph.
-        rkpatch.replace(node, [narrow.get(old, new) for old, new in zip(node.outputs, results)], op)
-    return True
-
-
-def _can_widen(node: Node) -> bool:
-    if node.schema is None or node.bodies or node.op == "BitCast":
-        return False
-    values = [*node.reads, *node.writes]
-    if any(value.known_dtype is None for value in values):
-        return False
-    if node.op == "Cast" and FLOAT in (value.dtype for value in values):  # those at the model's ends must stay
-        x, y = values
-        return (_is_other_float(x) and bool(x.producer)) or (_is_other_float(y) and not y.is_output)
-    return any(map(_is_other_float, values))
-
-
-def _in_float32(op: Builder, node: Node, inputs: list[Value]) -> list[Value]:
-    changes: dict[str, Any] = {}
-    if _is_other_float(node.output):
-        changes = {name: FLOAT for name in TYPE_ATTRIBUTES if name in node.attrs}
-        if node.op in ("Constant", "ConstantOfShape") and "value" in node.attrs:
-            changes["value"] = node.arg("value").astype(FLOAT)
-    results = op.like(node, *inputs, **changes)
-    return results if isinstance(results, list) else [results]
 
 
 @graph_pass(Stage.INTERFACE)
@@ -118,7 +64,7 @@ def _cannot_cast(job: Job, source: np.dtype, to: np.dtype) -> bool:
 
 def _retype_input(job: Job, value: Value) -> None:
     was = value.dtype
-    if _is_other_float(value) and not value.is_output:
+    if is_other_float(value) and not value.is_output:
         _cast(job.graph, value, _stand_in(job.graph, value))
         value.known_dtype = FLOAT
     elif moved := _moved_into_casts(value):
@@ -131,7 +77,7 @@ def _retype_input(job: Job, value: Value) -> None:
 def _retype_output(job: Job, value: Value) -> None:
     was, maker = value.dtype, value.producer
     assert maker is not None
-    if _is_other_float(value):
+    if is_other_float(value):
         inner = maker.outputs[maker.outputs.index(value)] = _stand_in(job.graph, value)
         value.known_dtype = FLOAT
         _cast(job.graph, inner, value)

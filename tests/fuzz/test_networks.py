@@ -1,9 +1,6 @@
 import pytest
 
-import rkpatch
-from graphs.trial import trial
-
-TARGETS = sorted({target.name for target in rkpatch.Registry().targets})
+from graphs.trial import TARGETS, trial
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import rkpatch
 from graphs.grown import grow
 from rkpatch import wire
-from rkpatch.flags import PARSERS
+from rkpatch.flag_values import PARSERS
 from rkpatch.listing import list_samples
 from rkpatch.testing import make_model
 from support import EXAMPLES
@@ -112,9 +112,9 @@ PROFILE_KEYS = (
 
 
 @given(st.dictionaries(st.sampled_from(PROFILE_KEYS.split()), values("rk3588", "Conv", "npu", "p.toml"), max_size=2))
-def test_a_profile_is_used_or_refused(cli, tmp_path, table):
+def test_a_profile_is_used_or_refused(cli, save, tmp_path, table):
     (tmp_path / "p.toml").write_text(document(table), "utf-8")
-    outcome = cli("check", EXAMPLES / "tiny.onnxtxt", "--target", "p.toml", "--skip", "onnxsim")
+    outcome = cli("check", save("(float[2] x) => (float[2] y) { y = Flatten<axis=0>(x) }"), "--target", "p.toml")
     assert outcome.status in (0, 1) or (outcome.status == 2 and "error" in outcome.err)
 
 

@@ -7,11 +7,12 @@ import rkpatch
 from graphs.grown import as_exported, grow
 from support import random_feeds, session
 
+TARGETS = sorted({target.name for target in rkpatch.Registry().targets})
 BATCHED = {"vim3", "rk3399pro", "rk1808", "rv1109", "rv1126"}
 
 
 def trial(seed, target):
-    """Returns "right" or "declined", and fails on anything else."""
+    """Returns "right", or "declined" with the reasons, and fails on anything else."""
     model = grow(seed)
     given = as_exported(model, seed)
     try:
