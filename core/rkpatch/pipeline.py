@@ -135,16 +135,14 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Calla
     steps: list[Step] = []
     found: list[Obstacle] = []
 
-    def run(stage: Stage) -> bool:
-        count = len(steps)
-        for item in passes:
-            if item.stage is stage and _run_pass(item, job):
-                steps.append(Step(item.name, job.graph.copy()))
-        return len(steps) > count
+    def run(item: Pass) -> bool:
+        if changed := _run_pass(item, job):
+            steps.append(Step(item.name, job.graph.copy()))
+        return changed
 
     job.graph.opset = job.judge.opset
     for round_ in range(ROUNDS):
-        if not run(Stage.SIMPLIFY) and round_:
+        if not _until_settled([item for item in passes if item.stage is Stage.SIMPLIFY], run) and round_:
             break
         limits.check_sizes(job.graph)
         found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
@@ -155,14 +153,26 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Calla
         if not engine.mend(job.graph, baseline().trials()):
             break
         steps.append(Step(RULES, job.graph.copy(), _excused_error(job, engine.rewrites[count:])))
-    run(Stage.FINISH)
-    run(Stage.LAST)
+    for item in sorted((item for item in passes if item.stage > Stage.SIMPLIFY), key=lambda item: item.stage):
+        run(item)
 
     job.progress("Verifying")
     job.report.verification, guilty = baseline().verify(steps)
     if guilty and guilty.name != RULES:
         raise PassFailed(guilty.name, f"it changes the model's outputs ({job.report.verification.detail})")
     return found
+
+
+def _until_settled(passes: Sequence[Pass], run: Callable[[Pass], bool]) -> bool:
+    """Run the passes in turn, until all others have seen the last one's change. Returns whether there was any."""
+    left, has_changed = len(passes), False
+    for item in [*passes] * ROUNDS:
+        if not left:
+            break
+        left -= 1
+        if run(item):
+            left, has_changed = len(passes) - 1, True
+    return has_changed
 
 
 def _excused_error(job: Job, rewrites: Sequence[Rewrite]) -> float:

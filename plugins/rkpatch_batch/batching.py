@@ -53,7 +53,7 @@ def _work(graph: Graph) -> set[tuple[str, str, bool]]:
     return {
         (node.kind, repr(sorted(node.attrs.items())), is_constant)
         for node, is_constant in nodes
-        if is_constant or node.kind not in (*RESHAPES, "Transpose")
+        if is_constant or node.kind not in (*RESHAPES, "Transpose", "Identity")
     }
 
 

@@ -168,7 +168,7 @@ def choice_by_a_mask(g, x, made):
 
 
 def window(g, x):
-    kernel = [g.randint(1, 3) for _ in g.shape(x)[2:]]
+    kernel = [min(g.randint(1, 3), size) for size in g.shape(x)[2:]]
     padding = [
         {"pads": [g.randrange(taps) for taps in kernel * 2]},
         {"auto_pad": g.choice(["SAME_UPPER", "SAME_LOWER"])},
