@@ -37,7 +37,7 @@ def _flags_of(command: Any) -> dict[str, Any]:
 def _read(path: Path, flags: Mapping[str, Mapping[str, Any]], command: str) -> dict[str, Any]:
     """Top-level keys serve each command that has such a flag, and a table named after a command serves only that."""
     recipe = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    if recipe.pop("format", FORMAT) != FORMAT:
+    if str(recipe.pop("format", FORMAT)) != str(FORMAT):
         raise ValueError(f"its format is not {FORMAT}; upgrade rkpatch")
     tables = {name: recipe.pop(name) for name in flags if isinstance(recipe.get(name), dict)}
     shared = _checked(recipe, {key: flag for known in flags.values() for key, flag in known.items()}, "")

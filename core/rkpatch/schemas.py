@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import onnx
@@ -106,3 +107,21 @@ def encode(name: str, value: Any, kind: Any = None) -> onnx.AttributeProto:
     if isinstance(value, str):
         value = value.encode(errors="surrogateescape")
     return onnx.helper.make_attribute(name, value, attr_type=kind)
+
+
+def faults(schema: OpSchema, node: onnx.NodeProto) -> Iterator[str]:
+    """What no runtime forgives a node. ONNX's own checker is stricter than they are, and its inference may crash."""
+    if (
+        len(node.input) < schema.min_input
+        or any(node.input[schema.max_input :])
+        or (schema.min_input and not node.input[0])
+    ):
+        yield f"has other inputs than {', '.join(item.name for item in schema.inputs)}"
+    if len(node.output) < schema.min_output or any(node.output[schema.max_output :]):
+        yield f"has other outputs than {', '.join(item.name for item in schema.outputs)}"
+    given = {attribute.name: attribute.type for attribute in node.attribute}
+    for name, formal in attributes(schema).items():
+        if formal.required and name not in given:
+            yield f"lacks its attribute {name}"
+        elif given.get(name) and given[name] != int(formal.type):
+            yield f"has an attribute {name} that is not of the type {formal.type.name}"
