@@ -111,11 +111,8 @@ def encode(name: str, value: Any, kind: Any = None) -> onnx.AttributeProto:
 
 def faults(schema: OpSchema, node: onnx.NodeProto) -> Iterator[str]:
     """What no runtime forgives a node. ONNX's own checker is stricter than they are, and its inference may crash."""
-    if (
-        len(node.input) < schema.min_input
-        or any(node.input[schema.max_input :])
-        or (schema.min_input and not node.input[0])
-    ):
+    lacks_first = node.input[:1] == [""] and schema.inputs and schema.inputs[0].option.name != "Optional"
+    if len(node.input) < schema.min_input or any(node.input[schema.max_input :]) or lacks_first:
         yield f"has other inputs than {', '.join(item.name for item in schema.inputs)}"
     if len(node.output) < schema.min_output or any(node.output[schema.max_output :]):
         yield f"has other outputs than {', '.join(item.name for item in schema.outputs)}"

@@ -3,6 +3,7 @@
 ZOO is the folder that compare.py fills. The other models are made here.
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -61,7 +62,7 @@ def save(nodes, weights, shape, path):
 def row(model, folder, peers):
     out, tools = str(folder / "out.onnx"), Path(sys.executable).parent
     commands = {
-        "rkpatch": ["apply", model, "--target", "rk3588", "-o", out],
+        "rkpatch": ["apply", model, "--target", "rk3588", "-o", out, "--json"],
         "onnxsim": [model, out],
         "onnxslim": [model, out],
     }
@@ -69,10 +70,13 @@ def row(model, folder, peers):
     variables = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     for _ in range(RUNS if peers else 1):  # in turns, so that all see the same machine
         for tool, results in runs.items():
-            status, *figures = measure(
-                [tools / tool, *commands[tool]], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=variables
-            )
-            assert status == 0, f"{tool} failed on {model}"
+            with (folder / "said").open("w+") as said:
+                status, *figures = measure(
+                    [tools / tool, *commands[tool]], stdout=said, stderr=subprocess.DEVNULL, env=variables
+                )
+                said.seek(0)
+                assert status == 0, f"{tool} failed on {model}"
+                assert tool != "rkpatch" or json.load(said)["verification"]["status"] == "passed"
             results.append(figures)
     medians = ([statistics.median(column) for column in zip(*results)] for results in runs.values())
     cells = [f"{seconds:.1f} s, {peak / 2**20:,.0f} MiB" for seconds, peak in medians]
