@@ -52,11 +52,14 @@ def infer(node: Node) -> None:
     for value, kind in zip(node.writes, found):
         _retype(value, kind)
     is_open = not all(value.is_static for value in node.writes)
-    is_miscounted = node.op.endswith("Pool") and versions.starts_in_padding(
-        node.inputs[0].known_shape or (), node.attrs
-    )
-    if (is_open and _shapes_decide_shapes(node)) or (is_miscounted and node.opset < 22):
+    if (is_open and _shapes_decide_shapes(node)) or is_miscounted(node):
         _infer_by_running(node)
+
+
+def is_miscounted(node: Node) -> bool:
+    """Whether ONNX's inference, and with it every compiler, counts a window that the pool does not have."""
+    is_old_pool = node.op.endswith("Pool") and node.opset < 22 and node.schema is not None
+    return is_old_pool and versions.starts_in_padding(node.inputs[0].known_shape or (), node.attrs)
 
 
 def _output_types(node: Node) -> list[onnx.TypeProto]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rkpatch.findings import Check, Cost, Finding, Severity
 from rkpatch.graph import Node
+from rkpatch.inference import is_miscounted
 from rkpatch.targets import Target
 
 
@@ -32,3 +33,5 @@ class Judge:
         if self.opset not in node.opsets:
             advice = f"try --opset {node.opsets[0]}" if node.opsets[0] <= self.target.max_opset else ""
             yield Finding(Severity.BLOCKER, f"{node.kind}-{node.opsets[0]} is not in opset {self.opset}", advice)
+        elif is_miscounted(node):
+            yield Finding(Severity.BLOCKER, f"{node.kind} whose last window would start in the padding is miscounted")

@@ -11,6 +11,7 @@ import onnx
 from onnx.defs import OpSchema
 
 NEWEST = onnx.defs.onnx_opset_version()
+OPTIONAL = OpSchema.FormalParameterOption.Optional
 ALL_OPSETS = range(1, NEWEST + 1)
 
 # Arguments that changed their name, by the newest name.
@@ -111,7 +112,7 @@ def encode(name: str, value: Any, kind: Any = None) -> onnx.AttributeProto:
 
 def faults(schema: OpSchema, node: onnx.NodeProto) -> Iterator[str]:
     """What no runtime forgives a node. ONNX's own checker is stricter than they are, and its inference may crash."""
-    lacks_first = node.input[:1] == [""] and schema.inputs and schema.inputs[0].option.name != "Optional"
+    lacks_first = node.input[:1] == [""] and schema.inputs and schema.inputs[0].option != OPTIONAL
     if len(node.input) < schema.min_input or any(node.input[schema.max_input :]) or lacks_first:
         yield f"has other inputs than {', '.join(item.name for item in schema.inputs)}"
     if len(node.output) < schema.min_output or any(node.output[schema.max_output :]):

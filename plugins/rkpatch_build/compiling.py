@@ -37,13 +37,13 @@ def compile_and_measure(
         built.accuracy = [] if not compiled.results else _measure(jobs, compiled.results, built)
         if compiled.unquantized and not built.problems:
             built.problems += _miscomputed(jobs[0], compiled.unquantized, backend.float_error)
-        if built.problems or not _shortfalls(built.accuracy, min_cosine):
+        if built.problems or not _shortfalls(built.accuracy, min_cosine, task):
             break
     built.raised, built.notes = raised, [*built.notes, *compiled.notes]
     if raised:
         built.notes.append(f"{len(raised)} of {len(jobs[0].graph.nodes)} nodes are held in higher precision")
     built.notes += _where_the_bytes_went(built, task)
-    built.problems += _shortfalls(built.accuracy, min_cosine, task.precision)
+    built.problems += _shortfalls(built.accuracy, min_cosine, task)
     return compiled
 
 
@@ -138,11 +138,13 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
     return [tally.result() for tally in tallies]
 
 
-def _shortfalls(accuracy: Sequence[OutputAccuracy], min_cosine: float | None, precision: str = "") -> list[Problem]:
+def _shortfalls(accuracy: Sequence[OutputAccuracy], min_cosine: float | None, task: Task) -> list[Problem]:
+    wider = " or ".join(name for name in task.target.precisions if name.endswith("16") and name != task.precision)
+    remedies = ["--min-cosine 0.99"] * can_raise(task.target, task.precision) + [f"--precision {wider}"] * bool(wider)
     advice = (
         "a value may be too large or too small for float16; a --dataset lets ranges be mended, and int16 holds more"
-        if precision == "fp16"
-        else "check --mean, --std and --channel-order; then try --min-cosine 0.99 or a higher --precision"
+        if task.precision == "fp16"
+        else f"check --mean, --std and --channel-order; then try {', or '.join(remedies) or 'other samples'}"
     )
     problems = [Problem(f"the output {o.name} has collapsed: {o.collapsed}", advice) for o in accuracy if o.collapsed]
     return problems or [

@@ -87,7 +87,7 @@ def grow(seed):
             del g.nodes[before:]
         if len(made) == len(inputs) + count:
             break
-    return g.model(g.nodes, inputs, dict.fromkeys([made[-1], g.choice(made[len(inputs) :])]))
+    return g.model(g.nodes, inputs, dict.fromkeys([made[-1], g.choice(made[len(inputs) :] or made)]))
 
 
 def as_exported(model, seed):

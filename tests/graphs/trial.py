@@ -33,9 +33,9 @@ def trial(seed, target):
     if target in BATCHED:
         stacked = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
         for mine, theirs in zip(run(_without_shapes(patched), stacked), zip(*wanted)):
-            assert any(agree(mine, np.concatenate(theirs, axis), tolerance) for axis in range(mine.ndim)), (
-                "other values in a batch"
-            )
+            joined = [np.concatenate(theirs, axis) for axis in range(mine.ndim)]
+            is_constant = all(agree(mine, single, tolerance) for single in theirs)  # no input reaches it
+            assert is_constant or any(agree(mine, join, tolerance) for join in joined), "other values in a batch"
     assert not report.dropped, report.dropped
     assert rkpatch.apply(given, target=target).to_onnx() == patched, "other bytes on a second run"
     assert rkpatch.apply(patched, target=target).to_onnx() == patched, "applying twice changes more"
