@@ -19,6 +19,13 @@ def sum_as_additions(op: Builder, node: Node) -> Value:
     return functools.reduce(op.Add, (scaled(x, share) for x in node.inputs))
 
 
+@rule("Add(a, b := Conv(x, w, ...))")
+def convolution_subtracted(op: Builder, node: Node, a: Value, b: Value, x: Value, w: Value) -> Value:
+    """a + conv(x, w) = a - conv(x, -w): an importer that merges two Convs before an Add cannot see this one."""
+    bias = b.node.input("B")
+    return a - op.like(b.node, x, -w, *([-bias] if bias else []))
+
+
 @rule("Sub")
 def subtraction_as_addition(op: Builder, node: Node) -> Value:
     """a + b * -1"""

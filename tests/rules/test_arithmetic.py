@@ -119,3 +119,11 @@ def test_negative_power():
     assert (
         holds(rules.negative_power, "Pow(x, K)", x ** np.float32([-1.7, -0.2]), x=x, K=[-1.7, -0.2])[0] == "Reciprocal"
     )
+
+
+def test_convolution_subtracted():
+    x, w, b = noise(1, 2, 4, 4), noise(2, 1, 1, 1, seed=1), noise(2)
+    body = "c = Conv<group=2>(x, W, B) y = Add(c, x)"
+    expected = x * w.reshape(2, 1, 1) + b.reshape(2, 1, 1) + x
+    assert holds(rules.convolution_subtracted, body, expected, x=x, W=w, B=b) == ["Conv", "Sub"]
+    declines(rules.convolution_subtracted, "c = Relu(x) y = Add(c, x)", x=x)

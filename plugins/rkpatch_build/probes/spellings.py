@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rkpatch_build.probes.model import MAP, Probe, example, form
+from rkpatch_build.probes.model import Probe, example, form
 
 CLIP = "float[1,4,5,6,6]"
 WINDOW = ("kernel_shape", "strides", "dilations", "pads")
@@ -72,17 +72,13 @@ def _neighbours() -> Iterator[Probe]:
     biased = example("t = Conv(x, w) y = Add(t, k)", w=(8, 16, 1, 1), k=(8,))
     yield form("Add", f"{is_row} and any(z.producer == 'Conv' for z in inputs)", f"of a Conv {words}", biased)
     yield form("PRelu", is_row, words, example("PRelu(x, k)", x="float[1,8,8,8]", k=(8,)))
-    for op, when, words, attributes, x, w in (
-        ("Conv", "group > 1", "in groups, ", "kernel_shape=[3,3], group=16", MAP, (16, 1, 3, 3)),
-        ("Conv", "x.rank == 3", "over one axis, ", "kernel_shape=[3]", "float[1,16,8]", (16, 16, 3)),
-        ("ConvTranspose", "x.rank == 4", "", "kernel_shape=[3,3]", MAP, (16, 8, 3, 3)),
-    ):
-        summed = example(
-            f"a = {op}<{attributes}>(x, w) b = Relu(z) c = {op}<{attributes}>(b, w) y = Add(a, c)", x=x, z=x, w=w
-        )
-        yield form(
-            op, f"{when} and not any(inputs[2:]) and 'Add' in y.readers", f"{words}with no bias, before an Add", summed
-        )
+    is_folded = "z.producer == 'BatchNormalization' or z.producer == 'Add' and z.sources[1].constant"
+    convs = f"for c in (z.sources[0] if {is_folded} else z for z in inputs) if c.producer == 'Conv'"
+    when = f"sum(1 {convs}) > 1 and any(c.sources[1].shape[1] < c.sources[0].shape[1] {convs})"
+    branches = "a = Conv<group=16>(x, w) r = Relu(x) b = Conv<group=16>(r, v)"
+    for op in ("Add", "Sum"):
+        summed = example(f"{branches} y = {op}(a, b)", w=(16, 1, 3, 3), v=(16, 1, 3, 3))
+        yield form(op, when, "of two Convs, one of them in groups", summed)
 
 
 def _options() -> Iterator[Probe]:
