@@ -26,6 +26,12 @@ def convolution_subtracted(op: Builder, node: Node, a: Value, b: Value, x: Value
     return a - op.like(b.node, x, -w, *([-bias] if bias else []))
 
 
+@rule("Add(a, b := (Add | BatchNormalization)(Conv(...), ...))")
+def branch_subtracted(op: Builder, node: Node, a: Value, b: Value) -> Value:
+    """a - (-b), for a Conv whose bias or normalisation is a node of its own"""
+    return a - -b
+
+
 @rule("Sub")
 def subtraction_as_addition(op: Builder, node: Node) -> Value:
     """a + b * -1"""

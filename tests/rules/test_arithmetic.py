@@ -127,3 +127,10 @@ def test_convolution_subtracted():
     expected = x * w.reshape(2, 1, 1) + b.reshape(2, 1, 1) + x
     assert holds(rules.convolution_subtracted, body, expected, x=x, W=w, B=b) == ["Conv", "Sub"]
     declines(rules.convolution_subtracted, "c = Relu(x) y = Add(c, x)", x=x)
+
+
+def test_branch_subtracted():
+    x, w = noise(1, 1, 4, 4), noise(1, 1, 1, 1, seed=1)
+    body = "c = Conv(x, W) d = Add(c, B) y = Add(x, d)"
+    assert holds(rules.branch_subtracted, body, x + x * w + 2, x=x, W=w, B=2.0)[-1] == "Sub"
+    declines(rules.branch_subtracted, "c = Conv(x, W) y = Add(x, c)", x=x, W=w)
