@@ -34,7 +34,7 @@ from rkpatch.rules import Rule, rule, rules_in
 from rkpatch.runtime import CannotRun, Sample, compute, run, stream
 from rkpatch.sketches import Box
 from rkpatch.targets import Target, read_profile
-from rkpatch.writing import atomic_write, check_destination, save
+from rkpatch.writing import atomic_write, check_destination, check_model_destination, save
 
 __all__ = [
     "API_VERSION",
@@ -85,6 +85,7 @@ __all__ = [
     "attempt",
     "check",
     "check_destination",
+    "check_model_destination",
     "compute",
     "data_files",
     "definition",

@@ -49,9 +49,7 @@ def apply(
     path, chosen = Path(output) if output else _path_of(model) if in_place else None, Options(**options)
     inputs = [*reading.data_files(model), *chosen.files]
     if path:
-        writing.check_destination(path, [file for file in inputs if not (in_place and file == _path_of(model))])
-        if path.suffix == reading.TEXT_SUFFIX:
-            raise UsageError(f"{path} would be binary under a text file's name. Name an .onnx file with -o.")
+        writing.check_model_destination(path, [file for file in inputs if not (in_place and file == _path_of(model))])
     elif chosen.split:
         raise UsageError("A split model is several files, so it needs an output path.")
     job = pipeline.patch(model, chosen, progress)

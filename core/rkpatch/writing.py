@@ -17,6 +17,7 @@ import onnx
 from rkpatch import protos, wire
 from rkpatch.errors import UsageError
 from rkpatch.graph import Constant, Graph, Value
+from rkpatch.reading import TEXT_SUFFIX
 from rkpatch.tensors import LARGE, Stored, is_native
 
 PROTOBUF_LIMIT = 2**31 - 2**24
@@ -51,6 +52,13 @@ def check_destination(path: Path, inputs: Iterable[str | os.PathLike[str]]) -> N
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"Cannot write into {folder}. Choose another output.")
+
+
+def check_model_destination(path: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """As `check_destination`, for a model that `save` is to write."""
+    check_destination(path, inputs)
+    if path.suffix == TEXT_SUFFIX:
+        raise UsageError(f"{path} would be binary under a text file's name. Name an .onnx file with -o.")
 
 
 def is_large(value: Value) -> bool:

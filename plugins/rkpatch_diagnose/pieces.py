@@ -48,7 +48,7 @@ class Cutter:
         piece = self.graph.copy()
         nodes = [node for node in piece.nodes if node.name in names]
         inside = set(nodes)
-        ends = [v for n in nodes for v in n.writes if (v.is_output or v.readers) and inside.isdisjoint(v.readers)]
+        ends = [v for n in nodes for v in n.writes if v.is_used and inside.isdisjoint(v.readers)]
         piece.inputs = []
         for value in dict.fromkeys(v for n in nodes for v in n.reads if not v.is_constant and v.producer not in inside):
             if not value.is_static or value.known_dtype is None:

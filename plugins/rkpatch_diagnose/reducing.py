@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit, UsageError
+from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit
 from rkpatch_build import Bench, Problem, is_blocked
 from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, tables_of, weights_of
 
@@ -56,9 +56,7 @@ def reduce(
     """
     options, path = Options(**keywords), Path(output)
     registry = Registry(options.plugin)
-    rkpatch.check_destination(path, [*rkpatch.data_files(model), *options.files])
-    if path.suffix == ".onnxtxt":
-        raise UsageError(f"{path} would be binary under a text file's name. Name an .onnx file with -o.")
+    rkpatch.check_model_destination(path, [*rkpatch.data_files(model), *options.files])
     job = rkpatch.prepare(model, options, progress, registry=registry)
     bench = Bench.of(job.target, registry, options.toolkit_version, options.precision)
     report = ReduceReport("reduce", job.report.model, job.target.name, bench.toolchain.version)

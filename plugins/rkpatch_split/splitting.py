@@ -90,7 +90,7 @@ def _take_apart(job: Job, whole: Job, found: Partition, seen: dict[Value, np.nda
     split = job.memo["split"] = Split(whole, before, after, tempfile.TemporaryDirectory(prefix="rkpatch-"))
     job.options = dataclasses.replace(options, input_shape=shapes, input_value={}, outputs=())
     if found.inputs != graph.inputs:
-        job.noise = _handed_over(split, shapes, whole.dataset.normalize(whole.noise)) if not whole.dataset else {}
+        job.noise = _handed_over(split, shapes, _samples(whole, 1)[0]) if not whole.dataset else {}
         for index, sample in enumerate(whole.dataset.samples(len(whole.dataset))):
             np.savez(Path(split.folder.name) / f"{index:06}.npz", *_handed_over(split, shapes, sample).values())
         dataset = split.folder.name if whole.dataset else None
