@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from rkpatch.cli import main
+from rkpatch.cli.app import main
 from rkpatch.testing import make_model
 
 settings.register_profile(

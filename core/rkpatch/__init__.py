@@ -3,38 +3,38 @@
 from typing import Any
 
 from rkpatch import terminal
-from rkpatch.api import apply, check
-from rkpatch.attempts import Endless, Faulty, attempt
-from rkpatch.builder import Builder
-from rkpatch.commands import Command
-from rkpatch.compare import TOLERANCE, deviation
-from rkpatch.datasets import Dataset
-from rkpatch.edits import redirect, replace
-from rkpatch.errors import Decline, Unfit, UsageError, require, suggest
-from rkpatch.feeds import Feed
-from rkpatch.findings import Check, Finding, Severity
-from rkpatch.flag_values import parse_shape
-from rkpatch.flags import JsonFlag, ModelArgument, PluginFlag, model_command
-from rkpatch.functions import function_rules
-from rkpatch.graph import Constant, Graph, Node, Value, Variable, spell_shape, upstream
+from rkpatch.cli.flag_values import parse_shape
+from rkpatch.cli.model_command import JsonFlag, ModelArgument, PluginFlag, model_command
+from rkpatch.data.datasets import Dataset
+from rkpatch.data.feeds import Feed
+from rkpatch.errors import Decline, UsageError, require, suggest
 from rkpatch.hooks import hookimpl
-from rkpatch.inference import InvalidNode, fold, infer, misfit
-from rkpatch.job import Job, Pass, Progress, Stage, graph_pass
-from rkpatch.kinds import ELEMENTWISE, RESHAPES
-from rkpatch.options import Options, PathLike
-from rkpatch.patterns import Pattern
-from rkpatch.pipeline import patch, prepare
-from rkpatch.protos import definition, to_graph, to_model
-from rkpatch.ranges import measure_ranges
-from rkpatch.reading import ModelSource, data_files, load
-from rkpatch.registry import API_VERSION, Registry
-from rkpatch.report import LayerError, Obstacle, Report
-from rkpatch.rounding import Rounding
-from rkpatch.rules import Rule, rule, rules_in
-from rkpatch.runtime import CannotRun, Sample, compute, run, stream
-from rkpatch.sketches import Box
-from rkpatch.targets import Target, read_profile
-from rkpatch.writing import atomic_write, check_destination, check_model_destination, save
+from rkpatch.io.reader import ModelSource, data_files, load
+from rkpatch.io.writer import atomic_write, check_destination, check_model_destination, save
+from rkpatch.ir.graph import Constant, Graph, Node, Value, Variable, spell_shape, upstream
+from rkpatch.ir.op_kinds import ELEMENTWISE, RESHAPES
+from rkpatch.ir.patterns import Pattern
+from rkpatch.ir.protos import definition, to_graph, to_model
+from rkpatch.opsets.inference import InvalidNode, fold, infer, misfit
+from rkpatch.pipeline.api import apply, check
+from rkpatch.pipeline.commands import Command
+from rkpatch.pipeline.driver import patch, prepare
+from rkpatch.pipeline.job import Job, Pass, Progress, Stage, graph_pass
+from rkpatch.pipeline.options import Options, PathLike
+from rkpatch.pipeline.registry import API_VERSION, Registry
+from rkpatch.pipeline.report import LayerError, Obstacle, Report, Unfit
+from rkpatch.rewrite.builder import Builder
+from rkpatch.rewrite.functions import function_rules
+from rkpatch.rewrite.guard import Endless, Faulty, attempt
+from rkpatch.rewrite.journal import redirect, replace
+from rkpatch.rewrite.rules import Rule, rule, rules_in
+from rkpatch.rewrite.sketches import Box
+from rkpatch.runtime.compare import TOLERANCE, deviation
+from rkpatch.runtime.execution import CannotRun, Sample, compute, run, stream
+from rkpatch.runtime.ranges import measure_ranges
+from rkpatch.runtime.rounding_noise import Rounding
+from rkpatch.target.findings import Check, Finding, Severity
+from rkpatch.target.profiles import Target, read_profile
 
 __all__ = [
     "API_VERSION",

@@ -4,22 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rkpatch.report import Report
 
 
 class UsageError(Exception):
     """A wrong option or an unreadable file. The message names the cause and the next step. Exit status 2."""
-
-
-class Unfit(Exception):
-    """The model cannot be made to run, or is not right. Exit status 1."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report.verdict)
-        self.report = report
 
 
 class Decline(Exception):

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
-    from rkpatch.commands import Command
-    from rkpatch.findings import Check
-    from rkpatch.job import Pass
-    from rkpatch.rules import Rule
-    from rkpatch.targets import Target
+    from rkpatch.pipeline.commands import Command
+    from rkpatch.pipeline.job import Pass
+    from rkpatch.rewrite.rules import Rule
+    from rkpatch.target.findings import Check
+    from rkpatch.target.profiles import Target
 
 hookspec = pluggy.HookspecMarker("rkpatch")
 hookimpl = pluggy.HookimplMarker("rkpatch")  # marks a plugin's hook

@@ -14,8 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rkpatch.job import Progress
-from rkpatch.report import Obstacle, Report, Rewrite
+from rkpatch.pipeline.job import Progress
+from rkpatch.pipeline.report import Obstacle, Report
+from rkpatch.rewrite.records import Rewrite
 
 __all__ = ["grouped", "progress", "say", "section", "some", "table"]
 

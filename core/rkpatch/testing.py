@@ -13,18 +13,19 @@ import numpy as np
 import onnx
 
 import rkpatch
-from rkpatch import inference, protos
-from rkpatch.compare import deviation
-from rkpatch.engine import Engine
-from rkpatch.errors import Unfit
-from rkpatch.graph import Graph
-from rkpatch.judge import Judge
-from rkpatch.patterns import ANY
-from rkpatch.registry import Registry
-from rkpatch.rules import Rule
-from rkpatch.runtime import Sample
-from rkpatch.samples import noise
-from rkpatch.targets import Target
+from rkpatch.ir import protos
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.patterns import ANY
+from rkpatch.opsets import inference
+from rkpatch.pipeline.registry import Registry
+from rkpatch.pipeline.report import Unfit
+from rkpatch.rewrite.engine import Engine
+from rkpatch.rewrite.rules import Rule
+from rkpatch.runtime.compare import deviation
+from rkpatch.runtime.execution import Sample
+from rkpatch.runtime.samples import noise
+from rkpatch.target.legality import Judge
+from rkpatch.target.profiles import Target
 
 __all__ = ["check_declines", "check_rule", "make_model"]
 

@@ -14,7 +14,7 @@ from rkpatch import Registry, Rule, terminal
 
 def portrait(rule: Rule, registry: Registry) -> dict[str, Any]:
     plugin = next(plugin for plugin in registry.plugins if plugin.name == rule.plugin)
-    is_python = rule.function.__module__ != "rkpatch.functions"
+    is_python = rule.function.__module__ != "rkpatch.rewrite.functions"
     code = rule.function.__code__
     return {
         "name": rule.name,

@@ -1,6 +1,6 @@
 import pytest
 
-from rkpatch.conditions import Condition, Scope
+from rkpatch.target.conditions import Condition, Scope
 from rkpatch_build.probes import catalogue
 
 PROBES = catalogue()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rkpatch
-from rkpatch.patterns import Pattern
+from rkpatch.ir.patterns import Pattern
 from rkpatch.testing import make_model
 
 

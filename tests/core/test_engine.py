@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rkpatch
-from rkpatch import attempts
+from rkpatch.rewrite import guard
 from rkpatch.testing import make_model
 from support import EXAMPLES, assert_same_values, ops_of, random_feeds, session
 
@@ -42,7 +42,7 @@ def test_a_users_rule_comes_first():
     ],
 )
 def test_a_faulty_rule_is_named_and_gives_way(body, why, plugin, monkeypatch):
-    monkeypatch.setattr(attempts, "SECONDS", 0.5)
+    monkeypatch.setattr(guard, "SECONDS", 0.5)
     report = rkpatch.apply(SOFTSIGN, target="rk3588", plugin=plugin(softsign_rule(body)))
     assert {dropped.name for dropped in report.dropped} == {"mine"}
     assert why in report.dropped[0].why

@@ -117,7 +117,7 @@ def test_a_large_constant_is_not_folded():
 
 
 def test_a_loop_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr(rkpatch.runtime, "LOOP_SECONDS", 0.2)
+    monkeypatch.setattr(rkpatch.runtime.execution, "LOOP_SECONDS", 0.2)
     body = "g (int64 i, bool c, float[1] a) => (bool d, float[1] b) { b = Abs(a) m = ReduceMax<keepdims=0>(b) d = Greater(m, k) }"
     model = make_model(f'(float[1] x) => (float[1] y) {{ y = Loop("", t, x) <body = {body}> }}', t=True, k=-1.0)
     with pytest.raises(rkpatch.UsageError, match="did not end"):

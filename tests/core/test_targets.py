@@ -1,7 +1,7 @@
 import pytest
 
 import rkpatch
-from rkpatch.conditions import Condition, Scope
+from rkpatch.target.conditions import Condition, Scope
 from rkpatch.testing import make_model
 
 CONV = make_model("(float[1,1,9,9] x) => (float[1,1,3,3] y) { y = Conv<strides=[3,3]>(x, w) }", w=(1, 1, 1, 1))

@@ -149,7 +149,7 @@ def test_the_opset_plugin_alone_lifts_upsample():
     ],
 )
 def test_a_faulty_rule_is_dropped_in_a_body(fault, because, plugin, monkeypatch):
-    monkeypatch.setattr("rkpatch.attempts.SECONDS", 0.1)
+    monkeypatch.setattr("rkpatch.rewrite.guard.SECONDS", 0.1)
     mine = plugin(f'@rkpatch.rule("HardSwish")\ndef faulty(op, node):\n    {fault}')
     text = """(float[3] x, bool c) => (float[3] y) { y = If<
         then_branch = a () => (float[3] p) { p = HardSwish(x) }, else_branch = b () => (float[3] q) { q = Neg(x) }>(c) }"""

@@ -1,0 +1,99 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import gc
+import importlib.metadata
+import io
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rkpatch import terminal
+from rkpatch.cli.model_command import ModelArgument, model_command
+from rkpatch.errors import UsageError, summarize
+from rkpatch.pipeline import api
+from rkpatch.pipeline.commands import Command
+from rkpatch.pipeline.registry import Registry
+from rkpatch.pipeline.report import Report
+
+
+def check(model: ModelArgument, **options: Any) -> Report:
+    """Say what stands in a model's way, node by node, and whether `apply` mends it. Changes nothing."""
+    return api.check(model, **options)
+
+
+def apply(
+    model: ModelArgument,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="Where to save it.")] = None,
+    in_place: Annotated[bool, typer.Option("--in-place", help="Save it over MODEL.")] = False,
+    partial: Annotated[bool, typer.Option("--partial", help="Save it even if some nodes cannot be mended.")] = False,
+    **options: Any,
+) -> Report:
+    """Rewrite a model to fit a chip, verify it, and save it. Needs no vendor software."""
+    if (output is None) != in_place:
+        raise UsageError("Say where to save the patched model: either with -o OUT, or with --in-place.")
+    return api.apply(model, output, in_place=in_place, partial=partial, **options)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rkpatch {importlib.metadata.version('rkpatch')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Make an ONNX model fit a Rockchip or VeriSilicon NPU, and check that it still computes the same values."""
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    own = {"check": model_command(check), "apply": model_command(apply)}
+    for name, function in own.items():
+        app.command(name)(function)
+    for plugin, command in Registry().commands:
+        try:
+            if command.name in own:
+                raise ValueError("rkpatch has a command of that name")
+            if not plugin.is_bundled:  # Typer would fail on it at every command
+                typer.main.get_command(_with(command, typer.Typer()))
+            _with(command, app)
+        except Exception as error:
+            why = f"The plugin {plugin.name} ({plugin.origin}) cannot add {command.name}: {summarize(error)}"
+            terminal.say(why, "yellow", stderr=True)
+    return app
+
+
+def _with(command: Command, app: typer.Typer) -> typer.Typer:
+    if isinstance(command.cli, typer.Typer):
+        app.add_typer(command.cli, name=command.name)
+    elif command.cli:
+        app.command(command.name)(command.cli)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # end as on Ctrl-C, so that nothing is left behind
+        if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the console lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(200_000)  # a large graph is millions of objects that all stay alive
+    try:
+        make_app()(arguments, prog_name="rkpatch")
+    except (UsageError, OSError, MemoryError) as error:
+        if isinstance(error, MemoryError):
+            error = UsageError("rkpatch ran out of memory. Free some, or give the model a smaller --input-shape.")
+        first, *more = str(error).split("\n")
+        for line in (f"error: {first}", *(f"  {line}" for line in more)):
+            terminal.say(line, "red", stderr=True)
+        if "--json" in arguments:
+            print(json.dumps({"ok": False, "error": str(error)}))
+        sys.exit(2)

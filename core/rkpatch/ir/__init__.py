@@ -1,0 +1,1 @@
+"""The graph, and its way to and from ONNX's protocol buffers."""

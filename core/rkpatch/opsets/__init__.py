@@ -1,0 +1,1 @@
+"""Operator versions, conversion between them, and shape inference."""

@@ -1,0 +1,107 @@
+"""Set what stood in the model's way against what is left, and say what to do about the rest."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from rkpatch.ir.graph import Graph, Node, Value
+from rkpatch.pipeline.report import Obstacle, Placed
+from rkpatch.rewrite.engine import Engine
+from rkpatch.rewrite.rules import Rule
+from rkpatch.target.findings import Finding, Severity
+from rkpatch.target.legality import Judge
+
+
+def find(nodes: Iterable[Node], judge: Judge) -> list[Obstacle]:
+    return [_obstacle(node, finding) for node in nodes for finding in judge.findings(node)]
+
+
+def _obstacle(node: Node, finding: Finding) -> Obstacle:
+    return Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
+
+
+def as_given(graph: Graph, judge: Judge) -> list[Obstacle]:
+    """What the target's tables have against the model before it is simplified."""
+    nodes = graph.nodes
+    if judge.target.folds_constants:
+        nodes = _downstream(graph, graph.inputs, through=lambda node: node.op not in ("Shape", "Size"))
+    found = find((node for node in nodes if not node.function), Judge(judge.target, judge.opset))
+    if graph.opset != judge.opset and not judge.target.min_opset <= graph.opset <= judge.target.max_opset:
+        why = f"opset {graph.opset} is outside the target's {judge.target.min_opset} to {judge.target.max_opset}"
+        found.insert(0, Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=["opset"]))
+    return found
+
+
+def census(findings: Mapping[Node, Sequence[Finding]]) -> list[Placed]:
+    """Where each node runs, and the weights that it is the first to read."""
+    placed, seen = [], set[Value]()
+    for node, found in findings.items():
+        severities = {finding.severity for finding in found}
+        place = next((str(worst) for worst in (Severity.BLOCKER, Severity.CPU) if worst in severities), "npu")
+        weights = {value for value in node.reads if value.is_constant} - seen
+        seen |= weights
+        placed.append(Placed(node.origin, node.op, place, sum(value.nbytes for value in weights)))
+    return placed
+
+
+def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding]], engine: Engine) -> list[Obstacle]:
+    """Each obstacle once: those that are left, with what was tried, and then those that were mended, with how."""
+    tried: dict[str, dict[str, str]] = defaultdict(dict)
+    for (name, rule), reason in engine.declines.items():
+        if reason:
+            tried[name][rule] = reason
+    left = {}
+    for node, found in findings.items():
+        for obstacle in (_obstacle(node, finding) for finding in found):
+            obstacle.tried = tried[node.name] or tried[node.origin]  # a later pass may have restated it
+            if node.schema is None and not obstacle.advice and not obstacle.tried:
+                obstacle.advice = "write a rule for it, as docs/tutorial.md shows, and pass it with --plugin"
+            left[obstacle.node, obstacle.why] = obstacle
+    rules: dict[str, list[str]] = defaultdict(list)
+    for rewrite in engine.rewrites:
+        for origin in rewrite.replaced:
+            rules[origin] += rewrite.rules
+    mended = {(item.node, item.why): item for item in before if (item.node, item.why) not in left}
+    for item in mended.values():
+        item.mended_by, item.advice = item.mended_by or list(dict.fromkeys(rules[item.node])) or ["simplify"], ""
+    return [*left.values(), *mended.values()]
+
+
+def advise_cut(graph: Graph, blocked: set[str]) -> str:
+    """The option that keeps all that does not depend on the blocked nodes."""
+    seeds = [node for node in graph.nodes if node.origin in blocked]
+    beyond = {*seeds, *_downstream(graph, [value for node in seeds for value in node.writes])}
+    crossing = [*(value for node in graph.nodes if node in beyond for value in node.reads), *graph.outputs]
+    fed = set(_downstream(graph, graph.inputs)) - beyond
+    names = list(dict.fromkeys(value.name for value in crossing if value.producer in fed))
+    return f"--outputs {shlex.quote(','.join(names))}" if names else ""
+
+
+def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict[str, str]:
+    """Why each of these rules never fired."""
+    fired = {name for rewrite in engine.rewrites for name in rewrite.rules}
+    reasons = {rule: reason or "it declined" for (_, rule), reason in engine.declines.items()}
+    unused = {}
+    for rule in rules:
+        if rule.name in reasons and rule.name not in fired:
+            unused[rule.name] = reasons[rule.name]
+        elif rule.name not in fired:
+            if any(pattern.at(node) for pattern in rule.patterns for node in original.nodes):
+                unused[rule.name] = f"what it matches needs no mending here; apply it anyway with --force {rule.name}"
+            else:
+                ops, domains = {op for p in rule.patterns for op in p.ops}, {p.domain for p in rule.patterns}
+                near = next((n for n in original.nodes if n.op in ops and n.domain not in {"", *domains}), None)
+                hint = f'; the model has {near.kind}, so give the rule domain="{near.domain}"' if near else ""
+                unused[rule.name] = f"no node matches {' or '.join(rule.matches)}{hint}"
+    return unused
+
+
+def _downstream(graph: Graph, values: Iterable[Value], through: Callable[[Node], bool] = bool) -> list[Node]:
+    reached, nodes = set(values), []
+    for node in graph.nodes:
+        if through(node) and not reached.isdisjoint(node.reads):
+            reached.update(node.writes)
+            nodes.append(node)
+    return nodes

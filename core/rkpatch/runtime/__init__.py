@@ -1,0 +1,1 @@
+"""Running a graph, and comparing what it gives."""

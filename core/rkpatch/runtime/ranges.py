@@ -1,0 +1,28 @@
+"""Measure what each tensor holds over a dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from rkpatch.ir.graph import Graph
+from rkpatch.runtime import execution
+from rkpatch.runtime.execution import Sample
+
+SAMPLES = 20
+
+
+def measure_ranges(graph: Graph, samples: Iterable[Sample]) -> None:
+    """Set the `range` of each float tensor that is fed or computed. Raises CannotRun if the graph does not run."""
+    floats = [v for v in graph.values() if not v.is_constant and v.known_dtype is not None and v.dtype.kind == "f"]
+    for value in floats:
+        value.range = None
+    for sample in samples:
+        for value, array in execution.stream(floats, {value: sample[value.name] for value in graph.inputs}):
+            low, high = value.range or (np.inf, -np.inf)
+            low, high = (
+                np.fmin.reduce(array, None, float, initial=low),
+                np.fmax.reduce(array, None, float, initial=high),
+            )
+            value.range = (float(low), float(high)) if low <= high else None

@@ -1,0 +1,37 @@
+"""Everything that speaks against a node: the output opset, the target's tables, and the plugins' checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rkpatch.ir.graph import Node
+from rkpatch.opsets.inference import is_miscounted
+from rkpatch.target.findings import Check, Cost, Finding, Severity
+from rkpatch.target.profiles import Target
+
+
+@dataclass(frozen=True)
+class Judge:
+    target: Target
+    opset: int
+    checks: Sequence[Check] = ()
+
+    def findings(self, node: Node) -> list[Finding]:
+        checked = (finding for check in self.checks for finding in check(node))
+        return [*self._opset_findings(node), *self.target.findings(node), *checked]
+
+    def cost(self, nodes: Iterable[Node]) -> Cost:
+        return Cost.of(finding for node in nodes if node.is_linked for finding in self._chargeable(node))
+
+    def _chargeable(self, node: Node) -> Iterable[Finding]:
+        """That an output is constant is the model's nature, and no fault of the rule that brings it to light."""
+        is_constant_output = node.op == "Identity" and node.inputs[0].is_constant
+        return self._opset_findings(node) if is_constant_output else self.findings(node)
+
+    def _opset_findings(self, node: Node) -> Iterator[Finding]:
+        if self.opset not in node.opsets:
+            advice = f"try --opset {node.opsets[0]}" if node.opsets[0] <= self.target.max_opset else ""
+            yield Finding(Severity.BLOCKER, f"{node.kind}-{node.opsets[0]} is not in opset {self.opset}", advice)
+        elif is_miscounted(node):
+            yield Finding(Severity.BLOCKER, f"{node.kind} whose last window would start in the padding is miscounted")

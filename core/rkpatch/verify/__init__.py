@@ -1,0 +1,1 @@
+"""Whether a rewrite, or the whole patched model, still computes the same values."""
