@@ -24,7 +24,7 @@ from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.compare import deviation
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import noise
-from rkpatch.target.legality import Judge
+from rkpatch.target.legality import Legality
 from rkpatch.target.profiles import Target
 
 __all__ = ["check_declines", "check_rule", "make_model"]
@@ -123,7 +123,7 @@ def _force(
     sample = {v.name: np.asarray(given[v.name], v.dtype) if v.name in given else noise(v) for v in graph.inputs}
     graph.opset = opset or graph.opset
     others = [other for other in _installed_rules() if other.name != rule.name]
-    judge = Judge(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
+    judge = Legality(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
     engine = Engine(judge, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
     engine.mend(graph, [sample])
     return graph, engine, sample

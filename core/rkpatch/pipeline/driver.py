@@ -30,7 +30,7 @@ from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.runtime import ranges
 from rkpatch.runtime.execution import CannotRun
 from rkpatch.target.findings import Severity
-from rkpatch.target.legality import Judge
+from rkpatch.target.legality import Legality
 from rkpatch.target.profiles import Target
 from rkpatch.verify.model import Baseline, Step
 
@@ -117,7 +117,7 @@ def prepare(
     report = Report("apply", name, target.name, target.toolkit_version)
     report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
     report.warnings += [f"In the profile of {target.name}, {typo}." for typo in target.typos()]
-    job = Job(graph, options, Judge(target, opset, checks), rules, report, progress)
+    job = Job(graph, options, Legality(target, opset, checks), rules, report, progress)
     try:
         for item in registry.passes:
             if item.stage is Stage.INTERFACE:

@@ -15,7 +15,7 @@ from rkpatch.pipeline.options import Options
 from rkpatch.pipeline.report import Report
 from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.execution import Sample
-from rkpatch.target.legality import Judge
+from rkpatch.target.legality import Legality
 from rkpatch.target.profiles import Target
 
 Progress = Callable[[str], None]  # is told what is being done
@@ -36,7 +36,7 @@ class Job:
 
     graph: Graph
     options: Options
-    judge: Judge
+    judge: Legality
     rules: Sequence[Rule]
     report: Report
     progress: Progress

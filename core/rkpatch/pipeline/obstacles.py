@@ -11,10 +11,10 @@ from rkpatch.pipeline.report import Obstacle, Placed
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Finding, Severity
-from rkpatch.target.legality import Judge
+from rkpatch.target.legality import Legality
 
 
-def find(nodes: Iterable[Node], judge: Judge) -> list[Obstacle]:
+def find(nodes: Iterable[Node], judge: Legality) -> list[Obstacle]:
     return [_obstacle(node, finding) for node in nodes for finding in judge.findings(node)]
 
 
@@ -22,12 +22,12 @@ def _obstacle(node: Node, finding: Finding) -> Obstacle:
     return Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
 
 
-def as_given(graph: Graph, judge: Judge) -> list[Obstacle]:
+def as_given(graph: Graph, judge: Legality) -> list[Obstacle]:
     """What the target's tables have against the model before it is simplified."""
     nodes = graph.nodes
     if judge.target.folds_constants:
         nodes = _downstream(graph, graph.inputs, through=lambda node: node.op not in ("Shape", "Size"))
-    found = find((node for node in nodes if not node.function), Judge(judge.target, judge.opset))
+    found = find((node for node in nodes if not node.function), Legality(judge.target, judge.opset))
     if graph.opset != judge.opset and not judge.target.min_opset <= graph.opset <= judge.target.max_opset:
         why = f"opset {graph.opset} is outside the target's {judge.target.min_opset} to {judge.target.max_opset}"
         found.insert(0, Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=["opset"]))

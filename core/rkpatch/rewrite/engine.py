@@ -22,7 +22,7 @@ from rkpatch.runtime.compare import worst
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import Trace
 from rkpatch.target.findings import Cost, Finding
-from rkpatch.target.legality import Judge
+from rkpatch.target.legality import Legality
 from rkpatch.verify.replacement import SMALL, Verdict, Verifier, signature
 
 log = logging.getLogger("rkpatch")
@@ -57,7 +57,7 @@ class Cycle(Exception):
 
 @dataclass
 class Engine:
-    judge: Judge
+    judge: Legality
     rules: Sequence[Rule]  # in the order in which they are tried
     forced: Collection[str] = ()
     allowed_inexact: Collection[str] = ()
@@ -295,7 +295,7 @@ def _neighbourhood(match: Match) -> list[Node]:
     return list(dict.fromkeys([*match.nodes, *producers, *readers]))
 
 
-def _situation(node: Node, candidates: Sequence[tuple[Rule, Match]], judge: Judge) -> Hashable:
+def _situation(node: Node, candidates: Sequence[tuple[Rule, Match]], judge: Legality) -> Hashable:
     """All that decides what the rules make of a node. Blocks repeat in a network, and so do sweeps over it."""
     near = _neighbourhood(Match(tuple(dict.fromkeys([node, *(n for _, match in candidates for n in match.nodes)]))))
     inner = {value for other in near for value in other.writes}

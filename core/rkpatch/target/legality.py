@@ -12,7 +12,7 @@ from rkpatch.target.profiles import Target
 
 
 @dataclass(frozen=True)
-class Judge:
+class Legality:
     target: Target
     opset: int
     checks: Sequence[Check] = ()
