@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rkpatch import terminal
+from rkpatch.cli import report_view
 from rkpatch.cli.flag_values import PARSERS
 from rkpatch.cli.recipes import use_recipe
 from rkpatch.errors import UsageError
@@ -104,7 +105,7 @@ def model_command(function: Callable[..., Report]) -> Callable[..., None]:
         if as_json:
             print(result.to_json())
         else:
-            terminal.show(result)
+            report_view.show(result)
         raise typer.Exit(0 if result.ok else 1)
 
     command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
