@@ -5,7 +5,7 @@ from pathlib import Path
 import rkpatch
 from rkpatch_acuity.backend import Acuity
 from rkpatch_acuity.diagnoses import DIAGNOSES
-from rkpatch_acuity.naming import part_similar_names
+from rkpatch_acuity.safe_names import part_similar_names
 from rkpatch_build import Diagnosis
 
 

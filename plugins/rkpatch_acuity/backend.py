@@ -14,7 +14,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import Feed, Graph, UsageError
-from rkpatch_acuity.naming import with_plain_names
+from rkpatch_acuity.safe_names import with_plain_names
 from rkpatch_build import (
     Backend,
     Compiled,

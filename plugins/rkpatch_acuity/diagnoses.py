@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from rkpatch import Graph, Node
-from rkpatch_acuity.naming import behind_plain_name
+from rkpatch_acuity.safe_names import behind_plain_name
 from rkpatch_build import WRITE_A_RULE, Diagnosis, Facts, by_name
 
 ROCKCHIP = r"RKNNlib | RKNN_mark | RKNN_OP | rknn[./]api | Catch exception when | rknn_toolkit"

@@ -1,21 +1,21 @@
 """What all vendors' backends share: toolchains, their processes, calibration data, accuracy and the manifest."""
 
 import rkpatch
-from rkpatch_build.backend import (
+from rkpatch_build.backend.input_files import TO_CHANNELS_LAST
+from rkpatch_build.backend.interface import (
     Backend,
     Compiled,
     Layer,
     Problem,
     Release,
     Task,
+    Toolchain,
     Variant,
     all_backends,
     usual_quantization,
 )
-from rkpatch_build.bench import Bench
-from rkpatch_build.building import build
 from rkpatch_build.commands import build_command, toolchain_commands
-from rkpatch_build.diagnoses import (
+from rkpatch_build.logs.diagnoses import (
     ABORT,
     APPLY,
     BUILD,
@@ -29,14 +29,15 @@ from rkpatch_build.diagnoses import (
     by_name,
     is_blocked,
 )
-from rkpatch_build.endings import Exit, problems_in
-from rkpatch_build.logs import clean_log, last_error, last_exception, names_of, node_behind
-from rkpatch_build.process import run_driver, run_each, run_task
-from rkpatch_build.report import BuildReport
-from rkpatch_build.searching import Facts
-from rkpatch_build.splitting import split_mixed_outputs
-from rkpatch_build.staging import TO_CHANNELS_LAST
-from rkpatch_build.toolchains import Toolchain, find_toolchains
+from rkpatch_build.logs.log_parser import clean_log, last_error, last_exception, names_of, node_behind
+from rkpatch_build.logs.pattern_search import Facts
+from rkpatch_build.output.report import BuildReport
+from rkpatch_build.pipeline.steps import build
+from rkpatch_build.probe.small_graph_compiler import Bench
+from rkpatch_build.quantization.output_split import split_mixed_outputs
+from rkpatch_build.toolchain.environments import find_toolchains
+from rkpatch_build.toolchain.exit_status import Exit, problems_in
+from rkpatch_build.toolchain.process import run_driver, run_each, run_task
 
 __all__ = [
     "APPLY",

@@ -14,9 +14,11 @@ import typer
 
 import rkpatch
 from rkpatch import JsonFlag, ModelArgument, PluginFlag, Registry, Report, UsageError, terminal
-from rkpatch_build import building, probing, toolchains
-from rkpatch_build.backend import all_backends, find_backend
-from rkpatch_build.bench import Bench
+from rkpatch_build.backend.interface import all_backends, find_backend
+from rkpatch_build.pipeline import steps
+from rkpatch_build.probe import profile_writer
+from rkpatch_build.probe.small_graph_compiler import Bench
+from rkpatch_build.toolchain import environments
 
 
 def _flag(name: str, metavar: str | None, text: str) -> Any:
@@ -36,13 +38,13 @@ def build_command(
     algorithm: Annotated[str | None, _flag("--algorithm", "NAME", "Of calibration: normal, mmse, ...")] = None,
     min_cosine: Annotated[float | None, _flag("--min-cosine", "X", "Raise layers' precision until it holds.")] = None,
     vendor_config: Annotated[list[str] | None, _flag("--vendor-config", "KEY=VALUE", "Passed to `config`.")] = None,
-    timeout: Annotated[float, _flag("--timeout", "SECONDS", "For each run of the compiler.")] = building.TIMEOUT,
+    timeout: Annotated[float, _flag("--timeout", "SECONDS", "For each run of the compiler.")] = steps.TIMEOUT,
     ignore_memory: Annotated[bool, _flag("--ignore-memory", None, "Start even if memory looks short.")] = False,
     partial: Annotated[bool, typer.Option("--partial", help="Compile despite obstacles; keep a failed file.")] = False,
     **options: Any,
 ) -> Report:
     """Patch a model, then quantize and compile it with the vendor's own compiler."""
-    return building.build(
+    return steps.build(
         model,
         output,
         input_shape=_shape_sets(input_shape or []),
@@ -91,7 +93,7 @@ def install(
     backend = find_backend(name, Registry(plugin or ()))
     terminal.say(f"{backend.package} is its vendor's software, under the licence at {backend.licence}")
     with terminal.progress() as progress:
-        toolchain = toolchains.install(backend, version, progress)
+        toolchain = environments.install(backend, version, progress)
     terminal.say(f"{name} {toolchain.version} is installed in {toolchain.python.parent.parent}", "green")
 
 
@@ -100,7 +102,7 @@ def list_toolchains(plugin: PluginFlag = None, as_json: JsonFlag = False) -> Non
     """Show which compilers are here, and which can be installed."""
     rows = []
     for backend in all_backends(Registry(plugin or ())).values():
-        found = toolchains.find_toolchains(backend)
+        found = environments.find_toolchains(backend)
         rows += [(item.name, item.version, item.origin, str(item.python)) for item in found]
         missing = [release for release in backend.releases if all(release.version != item.version for item in found)]
         rows += [(backend.name, release.version, "not installed", "") for release in missing]
@@ -128,7 +130,7 @@ def probe(
     rkpatch.check_destination(output, ())
     with terminal.progress() as progress:
         chosen = [op for op in ops.split(",") if op]
-        verdicts = probing.probe(bench, target, chosen, output, progress)
+        verdicts = profile_writer.probe(bench, target, chosen, output, progress)
     if chosen:
         terminal.table(("operator", "form", "status"), [(op, words, s) for (op, _), (s, words) in verdicts.items()])
     counts = Counter(status for status, _ in verdicts.values())

@@ -9,9 +9,9 @@ import rkpatch
 from rkpatch_build import Backend, Diagnosis, find_toolchains
 from rkpatch_rknn.backend import Rknn2
 from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
-from rkpatch_rknn.ends import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
-from rkpatch_rknn.kit import Rknn1
-from rkpatch_rknn.sizes import folded_time, long_kernel, repack_tall_inputs, tall_input
+from rkpatch_rknn.file_size import folded_time, long_kernel, repack_tall_inputs, tall_input
+from rkpatch_rknn.inputs_outputs import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
+from rkpatch_rknn.toolkit1_backend import Rknn1
 
 
 @rkpatch.hookimpl

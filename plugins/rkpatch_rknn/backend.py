@@ -25,7 +25,7 @@ from rkpatch_build import (
     run_each,
     run_task,
 )
-from rkpatch_rknn import config, logs
+from rkpatch_rknn import config, log_parser
 from rkpatch_rknn.diagnoses import FAULTY_RULE
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -57,7 +57,7 @@ class Rknn2(Backend):
             if rules:
                 request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
             request["output"].unlink(missing_ok=True)
-            ended = run_task(DRIVER, task, request, logs.phase, greeting="rknn-toolkit2 version")
+            ended = run_task(DRIVER, task, request, log_parser.phase, greeting="rknn-toolkit2 version")
             faulty = [rule for rule in re.findall(FAULTY_RULE, ended.log, re.VERBOSE) if rule not in rules]
             if ended.status != 1 or not faulty:
                 break
@@ -82,14 +82,14 @@ def _read(ended: Exit, task: Task) -> Compiled:
         cause = f"the simulator failed, so the file cannot be checked: {last_error(ended.log)}"
         compiled.problems.append(ended.problem or Problem(cause, status="wrong"))
     names = names_of(task.graph)
-    layers, types = logs.read_layers(ended.log)
+    layers, types = log_parser.read_layers(ended.log)
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls to the CPU, where {task.target.name}'s runtime has no kernel for it"
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
-        compiled.layer_errors = logs.read_errors(analysis.read_text(errors="replace"), task.graph)
+        compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
     compiled.tensors = config.tensors(task, types)
     return compiled
 

@@ -1,0 +1,1 @@
+"""The interface of a vendor's compiler, and the files that it is given."""

@@ -1,0 +1,94 @@
+"""Lay the model and its samples out for a compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import rkpatch
+from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
+from rkpatch_build.backend.interface import Backend, Variant
+
+TRIALS = 20  # samples on which accuracy is measured
+TO_CHANNELS_FIRST = (0, 3, 1, 2)
+TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
+
+
+def feeds_of(job: Job) -> list[Feed]:
+    """Those of the patched model, whose inputs may be fewer than the original's, or of another type."""
+    feeds = {feed.name: feed for feed in job.dataset.feeds}
+    return [dataclasses.replace(feeds[value.name], dtype=value.dtype) for value in job.graph.inputs]
+
+
+def trial_samples(job: Job) -> list[int | None]:
+    """Indices into the dataset; None stands for noise."""
+    return list(job.dataset.spread(TRIALS)) or [None]
+
+
+def raw_sample(job: Job, index: int | None) -> Sample:
+    return job.noise if index is None else job.dataset.raw(index)
+
+
+def stage(
+    backend: Backend, graph: Graph, jobs: Sequence[Job], folder: Path, calibrates: bool
+) -> tuple[Graph, list[Variant]]:
+    """Write `model.onnx`, and the samples of each job."""
+    staged = _with_adapters(graph, jobs[0]) if backend.normalizes else graph
+    rkpatch.save(staged, folder / "model.onnx")
+    return staged, [
+        _stage_samples(job, folder / f"samples{index}", calibrates, backend.normalizes)
+        for index, job in enumerate(jobs)
+    ]
+
+
+def _stage_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
+    """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
+    folder.mkdir()
+    feeds, trials, files = feeds_of(job), trial_samples(job), {}
+    for index in range(len(job.dataset)) if calibrates else trials:
+        job.progress(f"Preparing sample {(index or 0) + 1} of {len(job.dataset) or 1}")
+        sample = raw_sample(job, index)
+        files[index] = [folder / f"{index}_{position}.npy" for position in range(len(feeds))]
+        for feed, path in zip(feeds, files[index]):
+            array = sample[feed.name]
+            array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and _is_channels_last(feed, job) else array
+            is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
+            np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))
+    calibration = list(files.values()) if calibrates else []
+    compiled = [_as_compiled(feed, job) for feed in feeds] if is_adapted else feeds
+    return Variant(compiled, calibration, [files[index] for index in trials])
+
+
+def _with_adapters(graph: Graph, job: Job) -> Graph:
+    """A compiler that normalises takes each picture for NCHW, and works along axis 1. Adapt any other."""
+    graph = graph.copy()
+    for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds_of(job))):
+        is_flat = feed.std is not None and len(feed.shape) != 4
+        if not old.readers or not (is_flat or _is_channels_last(feed, job)):
+            continue
+        readers, shape = old.readers, old.known_shape or ()
+        new = Variable(old.name, old.dtype, shape if is_flat else tuple(shape[axis] for axis in TO_CHANNELS_FIRST))
+        with Builder(graph, readers[0]).active() as op:
+            along = [-1 if axis == feed.channel_axis else 1 for axis in range(old.rank)]
+            adapted = (
+                (new - np.reshape(feed.mean or 0, along)) * (1 / np.reshape(feed.std or 1, along))
+                if is_flat
+                else op.Transpose(new, perm=TO_CHANNELS_LAST)
+            )
+        redirect(old, adapted)
+        graph.inputs[position] = new
+    graph.sort()
+    return graph
+
+
+def _as_compiled(feed: Feed, job: Job) -> Feed:
+    if _is_channels_last(feed, job):
+        return dataclasses.replace(feed, shape=tuple(feed.shape[axis] for axis in TO_CHANNELS_FIRST))
+    return feed if len(feed.shape) == 4 else dataclasses.replace(feed, mean=None, std=None)
+
+
+def _is_channels_last(feed: Feed, job: Job) -> bool:
+    return feed.channel_axis == 3 and job.dataset.takes_pictures(feed)

@@ -1,0 +1,170 @@
+"""What a vendor's backend is asked, and what it answers."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rkpatch import Feed, Graph, LayerError, Progress, Registry, Target, UsageError, suggest
+from rkpatch_build.logs.diagnoses import Diagnosis
+
+FLOAT_PRECISIONS = (None, "fp16")
+
+
+def usual_quantization(target: Target) -> str | None:
+    """The precision that a chip is quantized to unless the user names one."""
+    return next((name for name in target.precisions if name not in FLOAT_PRECISIONS), None)
+
+
+@dataclass(frozen=True)
+class Release:
+    """One version of a toolchain, with the pins that make it work."""
+
+    version: str
+    python: str  # a version specifier
+    requirements: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # packages that the requirements ask for, and others stand in for
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A Python environment that has a vendor's compiler."""
+
+    name: str
+    version: str
+    python: Path
+    origin: str  # "installed", or the variable that names it
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model at one set of input shapes. Each sample is one .npy file for each input, before normalisation."""
+
+    feeds: Sequence[Feed]
+    calibration: Sequence[Sequence[Path]]
+    trials: Sequence[Sequence[Path]]  # to run in the simulator
+
+
+@dataclass(frozen=True)
+class Task:
+    """One model to compile."""
+
+    model: Path
+    graph: Graph  # the same model, with its weights on disk
+    variants: Sequence[Variant]  # several for a dynamic model
+    target: Target
+    precision: str
+    toolchain: Toolchain
+    folder: Path  # scratch, and the same for each attempt at one model
+    log: Path  # to append to
+    seconds: float
+    progress: Progress
+    algorithm: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    raised: Sequence[str] = ()  # nodes to hold in higher precision
+    takes_batches: bool = False  # whether the model holds for any batch
+    diagnoses: Sequence[Diagnosis] = ()
+    measures_layers: bool = False  # whether to fill in `layer_errors`, if the toolkit can
+    is_probe: bool = False  # whether the verdict is to hold for every precision
+
+    @property
+    def results(self) -> list[list[Path]]:
+        """Where the simulator's outputs go: by variant and trial, an .npz of the outputs in order."""
+        return [
+            [self.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
+            for index, variant in enumerate(self.variants)
+        ]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer of the compiled model, under the name of the node that it stems from."""
+
+    name: str
+    op: str
+    device: str  # "npu" or "cpu"
+    dtype: str
+    cycles: int = 0
+    weight_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A reason why there is no file, or why the file is useless."""
+
+    cause: str
+    advice: str = ""
+    node: str = ""
+    status: str = "refused"  # as a profile would call it
+
+
+@dataclass
+class Compiled:
+    """A backend's answer."""
+
+    file: Path | None = None
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the manifest says of each input and output
+    results: list[list[Path]] = field(default_factory=list)  # the task's, once they are written
+    unquantized: Path | None = None  # the first trial's result before quantization, if the toolkit can give it
+    layer_errors: list[LayerError] = field(default_factory=list)
+    peak_bytes: int = 0
+
+
+class Backend(abc.ABC):
+    """A vendor's compiler. Register one through the hook `rkpatch_backends`."""
+
+    name: ClassVar[str]  # as targets' `toolchain` has it
+    suffix: ClassVar[str] = ".bin"  # of the files that it writes
+    package: ClassVar[str]  # whose version is the toolchain's
+    licence: ClassVar[str]  # where its terms stand
+    releases: ClassVar[Sequence[Release]]  # newest first; with none, the user names a Python that has it
+    writes_kit: ClassVar[bool] = False  # whether `compile` only writes a folder, for the user to run elsewhere
+    algorithms: ClassVar[Sequence[str]] = ()  # of calibration
+    normalizes: ClassVar[bool] = True  # whether its files take raw pictures, with --mean and --std baked in
+    joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
+    feeds_batches: ClassVar[bool] = False  # whether it calibrates on many samples at once
+    rehearses: ClassVar[bool] = False  # whether `compile_each` stops short of writing the file
+    float_error: ClassVar[float] = 0.05  # by which its simulator may be off before quantization
+
+    @abc.abstractmethod
+    def compile(self, task: Task) -> Compiled:
+        """Quantize, compile and simulate."""
+
+    def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
+        """Compile many small models with default settings, for a probe. A backend may do that more cheaply."""
+        return [self.compile(task) for task in tasks]
+
+    @abc.abstractmethod
+    def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
+        """An estimate of the compiler's peak, in bytes."""
+
+    def refuse_other_settings(self, task: Task, known: Sequence[str]) -> None:
+        """Raise for a key of --vendor-config that the toolkit would not take."""
+        for key in task.settings.keys() - known:
+            raise UsageError(f"{self.package} has no setting {key}{suggest(key, known)}.")
+
+
+def all_backends(registry: Registry) -> dict[str, Backend]:
+    """Those of every plugin, by name."""
+    return {backend.name: backend for _, backend in registry.gather_named("rkpatch_backends", Backend)}
+
+
+def find_backend(name: str, registry: Registry) -> Backend:
+    backends = all_backends(registry)
+    if name not in backends:
+        raise UsageError(f"There is no toolchain {name}{suggest(name, backends)}.")
+    return backends[name]
+
+
+def backend_for(target: Target, registry: Registry) -> Backend:
+    if target.toolchain not in (backends := all_backends(registry)):
+        raise UsageError(
+            f"rkpatch cannot compile for {target.name}. Use `rkpatch apply`, and give its result to the vendor's tools."
+        )
+    return backends[target.toolchain]

@@ -1,0 +1,166 @@
+"""Known errors in vendors' logs. `build` and `explain` read the same ones."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rkpatch import Graph, Node, Registry, Severity, Target, UsageError
+from rkpatch_build.logs.log_parser import find_node, names_of
+from rkpatch_build.logs.pattern_search import FLAGS, Facts, LogText
+
+APPLY = "rkpatch apply {model} --target {target} -o patched.onnx"  # a command
+NORMALIZED = " --mean MEAN --std STD"  # a log does not tell them, and any guess would give a wrong model
+BUILD = "rkpatch build {model} --target {target} --dataset pictures/ -o model.{suffix}" + NORMALIZED  # a command
+WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before it with --outputs"  # an advice
+REDUCE = "`rkpatch reduce` finds the least piece of the model that fails in this way"
+STATUSES = ("crash", "refused", "no_kernel", "wrong", "cpu")  # the worst first
+MOST = 20  # matches of one diagnosis
+
+
+def is_blocked(node: Node, target: Target) -> bool:
+    """Whether a target's profile says that the node cannot run."""
+    return any(finding.severity is Severity.BLOCKER for finding in target.findings(node))
+
+
+def by_name(facts: Facts, graph: Graph) -> list[Node]:
+    """The node that a sign's group `name` stems from, or else those of its group `op`."""
+    found = find_node(facts["name"], names_of(graph)) if facts.get("name") else None
+    return [found] if found else [node for node in graph.nodes if node.op == facts.get("op")]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One kind of error. Register it through the hook `rkpatch_diagnoses`.
+
+    A sign is a regular expression. It and the log are compared without their white space, so that wrapped lines
+    still match; one that starts with ^ is held to a line. Its named groups fill the fields of `cause` and `command`.
+    """
+
+    name: str
+    signs: Sequence[str]
+    examples: Sequence[str]  # lines as the vendor prints them, for the troubleshooting page
+    cause: str | Callable[[Facts], str]  # one sentence, without its capital and full stop
+    command: str = APPLY  # that mends it; it may also have {model}, {target} and {suffix}
+    advice: str = REDUCE  # what else to do, and all that is left if rkpatch has patched the model already
+    targets: Mapping[str, str] = field(default_factory=lambda: {"": "rk3588"})  # the likeliest chip, by a further sign
+    locate: Callable[[Facts, Graph], Sequence[Node]] = by_name
+    status: str = "refused"  # as a profile would call it
+    spoils: bool = False  # whether a file that the compiler wrote all the same is useless
+    is_vague: bool = False  # whether it counts only if no other error is found
+
+    def __post_init__(self) -> None:
+        """A fault shows here, while its plugin loads, and not in the middle of a build."""
+        try:
+            if isinstance(self.signs, str) or not self.signs or not all(self.signs):
+                raise ValueError("signs must be a list of regular expressions")
+            if not (self.cause and self.advice):
+                raise ValueError("it needs a cause and advice")
+            if "" not in self.targets or self.status not in STATUSES:
+                raise ValueError(f'targets needs the key "", and status is one of {", ".join(STATUSES)}')
+            patterns = [re.compile(sign, FLAGS) for sign in (*self.signs, *self.targets)]
+            fields = {key: "?" for pattern in patterns[: len(self.signs)] for key in ("line", *pattern.groupindex)}
+            if isinstance(self.cause, str):
+                self.cause.format_map(fields)
+            for word in self.command.split():
+                word.format_map(fields | dict.fromkeys(("model", "target", "suffix"), "?"))
+        except KeyError as error:
+            raise ValueError(f"the diagnosis {self.name} has the field {error}, and no sign has that group") from None
+        except (re.error, ValueError) as error:
+            raise ValueError(f"the diagnosis {self.name} is faulty: {error}") from None
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether the compiler goes on after it, and writes a file that runs."""
+        return self.status in ("cpu", "wrong") and not self.spoils
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A diagnosis that holds for a log."""
+
+    diagnosis: Diagnosis
+    facts: Facts
+    line: int  # counted from 1
+
+    @property
+    def cause(self) -> str:
+        cause = self.diagnosis.cause
+        with self._blaming():
+            return (self.fill(cause) if isinstance(cause, str) else cause(self.facts).strip()) or self.diagnosis.name
+
+    def fill(self, text: str, **more: str) -> str:
+        """A text with the facts in its fields, and a question mark for a group that did not match."""
+        return text.format_map(defaultdict(lambda: "?", {**self.facts, **more}))
+
+    @contextlib.contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UsageError(
+                f"The diagnosis {self.diagnosis.name} fails with {error!r} on this line: {self.facts['line']}\n"
+                "Mend its plugin, or remove it."
+            ) from error
+
+    def nodes(self, graph: Graph, target: Target) -> list[str]:
+        """The user's nodes that may be at fault. Where the log leaves a choice, the target's profile narrows it."""
+        with self._blaming():
+            suspects = list(self.diagnosis.locate(self.facts, graph))
+        pool = suspects or (graph.nodes if self.diagnosis.status == "crash" else [])
+        blocked = [n for n in pool if is_blocked(n, target)]
+        return list(dict.fromkeys(node.origin for node in blocked or suspects))
+
+
+class Log(LogText):
+    """A log, rid of what consoles and forums do to one."""
+
+    def diagnose(self, diagnoses: Sequence[Diagnosis]) -> list[Sighting]:
+        """What holds, in the log's order. A diagnosis is seen by the first of its signs that matches."""
+        found: list[Sighting] = []
+        for diagnosis in diagnoses:
+            distinct: dict[tuple[str, ...], Sighting] = {}
+            for line, facts in next(filter(None, (list(self.search(sign)) for sign in diagnosis.signs)), []):
+                distinct.setdefault(tuple(facts.values())[:-1], Sighting(diagnosis, facts, line))
+            found += list(distinct.values())[:MOST]
+        sure = sorted((seen for seen in found if not seen.diagnosis.is_vague), key=lambda seen: seen.line)
+        vague = [seen for seen in found if seen.diagnosis.is_vague and not (sure and seen.diagnosis.is_warning)]
+        if not vague or not all(seen.diagnosis.is_warning for seen in sure):
+            return sure
+        best = min((seen.diagnosis for seen in vague), key=lambda diagnosis: diagnosis.is_warning)
+        return sure + [seen for seen in vague if seen.diagnosis is best]
+
+
+def all_diagnoses(registry: Registry) -> list[Diagnosis]:
+    """Those of every plugin."""
+    return [diagnosis for _, diagnosis in registry.gather_named("rkpatch_diagnoses", Diagnosis)]
+
+
+OUT_OF_MEMORY = Diagnosis(
+    "out of memory",
+    [
+        r"MemoryError | std::bad_alloc | Cannot allocate memory | OOM when allocating | Out of memory: Kill",
+        # As shells print it: at the end of a line, or after the job's number. A layer may have the word in its name.
+        r"(?<![/_A-Za-z]) Killed $ | (?:line \d+ : \d+ | ^\[\d+\] [-+\d]* | ^zsh:) [Kk]illed | 已杀死",
+    ],
+    ["MemoryError", "Killed", "ResourceExhaustedError: OOM when allocating tensor with shape[100,64,224,224]"],
+    "the compiler ran out of memory, or was killed",
+    BUILD,
+    "use fewer samples or a smaller input, or a machine with more memory. `build` says at once how much it needs; "
+    "in your own script for an older toolkit, lower batch_size, which is 100 by default",
+    {r"RKNNlib | RKNN_mark": "rk3399pro", r"acuity": "vim3", "": "rk3588"},
+)
+ABORT = Diagnosis(
+    "abort",
+    [
+        r"Segmentation fault | core dumped | terminate called | Floating point exception | 段错误 | 已放弃",
+        r"(?<![/_]) Aborted (?!_)",
+    ],
+    ["Segmentation fault (core dumped)", "Aborted (core dumped)"],
+    "the program crashed without naming a cause",
+    status="crash",
+    is_vague=True,
+)

@@ -1,0 +1,1 @@
+"""What a build writes: the report, the manifest and the compiled files."""

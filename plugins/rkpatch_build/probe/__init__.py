@@ -1,0 +1,1 @@
+"""Measure which operators a compiler supports."""

@@ -1,0 +1,76 @@
+"""Put many small graphs to a compiler as they are, with its default settings."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import rkpatch
+from rkpatch import CannotRun, Feed, Graph, Progress, Registry, Sample, Target
+from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task, Toolchain, Variant, backend_for
+from rkpatch_build.logs.diagnoses import Diagnosis, all_diagnoses
+from rkpatch_build.toolchain.environments import choose_toolchain
+
+QUANTIZED_ERROR = 0.3
+
+Case = tuple[Graph, Sample]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A chip with its installed compiler, for `toolchain probe` and `reduce`."""
+
+    backend: Backend
+    toolchain: Toolchain
+    target: Target
+    precision: str
+    diagnoses: Sequence[Diagnosis]
+    is_probe: bool = False
+    in_full: bool = False  # whether to compile as `build` does, where the backend would rehearse
+
+    @classmethod
+    def of(cls, target: Target, registry: Registry, version: str | None, precision: str | None = None) -> Bench:
+        """In float16 by default, if the chip has that."""
+        backend = backend_for(target, registry)
+        precision = precision or ("fp16" if "fp16" in target.precisions else target.precisions[0])
+        return cls(backend, choose_toolchain(backend, version), target, precision, all_diagnoses(registry))
+
+    def compile(self, cases: Sequence[Case], seconds: float, progress: Progress) -> list[Compiled]:
+        """Each result's problems include values that differ from ONNX Runtime's. Its files are gone."""
+        with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
+            tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
+            results = (
+                list(map(self.backend.compile, tasks))
+                if self.in_full or not tasks
+                else self.backend.compile_each(tasks)
+            )
+            for compiled, case in zip(results, cases):
+                with contextlib.suppress(CannotRun):
+                    if not compiled.problems and not self._agrees(compiled.results[0][0], rkpatch.run(*case)):
+                        compiled.problems.append(Problem("the simulator gives other values", status="wrong"))
+        return results
+
+    def _task(self, graph: Graph, sample: Sample, folder: Path, seconds: float, progress: Progress) -> Task:
+        rkpatch.save(graph, model := folder / "model.onnx")
+        files = [folder / f"input{position}.npy" for position in range(len(graph.inputs))]
+        for path, value in zip(files, graph.inputs):
+            np.save(path, sample[value.name])
+        variant = Variant([Feed(value.name, value.shape, value.dtype) for value in graph.inputs], [files], [files])
+        chip = (self.target, self.precision, self.toolchain)
+        task = Task(model, graph, [variant], *chip, folder, folder / "log", seconds, progress)
+        return replace(task, diagnoses=self.diagnoses, is_probe=self.is_probe)
+
+    def _agrees(self, file: Path, expected: Sequence[np.ndarray]) -> bool:
+        tolerance = self.backend.float_error if self.precision == "fp16" else QUANTIZED_ERROR
+        with np.load(file) as simulated:
+            results = [array.ravel().astype(float) for array in simulated.values()]
+        wanted = [np.ravel(array).astype(float) for array in expected]
+        return [x.size for x in results] == [x.size for x in wanted] and all(
+            np.linalg.norm((got - right)[known]) <= tolerance * np.linalg.norm(right[known]) + 1e-3
+            for got, right, known in zip(results, wanted, map(np.isfinite, wanted))
+        )

@@ -1,0 +1,1 @@
+"""Measure the accuracy of a quantized model, and keep it accurate."""

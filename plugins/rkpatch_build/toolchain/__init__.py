@@ -1,0 +1,1 @@
+"""Install a vendor's compiler, and run it in a child process."""

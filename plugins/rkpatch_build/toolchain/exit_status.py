@@ -1,0 +1,58 @@
+"""What the end of a compiler's process, and its log, mean for a build."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+
+from rkpatch_build.backend.interface import Problem, Task
+from rkpatch_build.logs.diagnoses import OUT_OF_MEMORY, REDUCE, Log
+from rkpatch_build.logs.log_parser import last_error
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a driver's process ended."""
+
+    status: int  # a signal's number, negated, if one ended it
+    log: str  # of this run alone
+    peak_bytes: int = 0
+    timed_out_after: float = 0
+
+    @property
+    def problem(self) -> Problem | None:
+        """The plain diagnosis of an end that was not the program's own choice."""
+        if self.timed_out_after:
+            advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
+            return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice, status="crash")
+        if self.status == -signal.SIGKILL or (self.status and Log(self.log).diagnose([OUT_OF_MEMORY])):
+            return Problem(
+                f"{OUT_OF_MEMORY.cause}, at {self.peak_bytes / 1e9:.1f} GB", OUT_OF_MEMORY.advice, status="crash"
+            )
+        if self.status < 0:
+            what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
+            advice = f"this is a fault in the compiler; {REDUCE}"
+            return Problem(
+                f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice, status="crash"
+            )
+        return None
+
+
+def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
+    """Why a driver wrote no file, or why the log makes its file useless."""
+    known = [item for item in task.diagnoses if item.spoils or (has_failed and not item.is_warning)]
+    sightings = [seen for seen in Log(ended.log).diagnose(known) if seen.diagnosis is not OUT_OF_MEMORY]
+    sightings = [seen for seen in sightings if not (seen.diagnosis.is_vague and ended.problem)]
+    problems = [
+        Problem(
+            seen.cause,
+            seen.diagnosis.advice,
+            " or ".join(seen.nodes(task.graph, task.target)[:3]),
+            seen.diagnosis.status,
+        )
+        for seen in sightings
+    ]
+    if has_failed and all(seen.diagnosis.spoils for seen in sightings):
+        problems.append(ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE))
+    return list(dict.fromkeys(problems))

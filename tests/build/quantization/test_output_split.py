@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+import rkpatch
+from support import detector, ops_of, random_feeds, session
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "axis"),
+    [
+        ("y = Concat<axis=1>(pf, sf)", "1,12,1024", 1),
+        ("j = Concat<axis=1>(pf, sf) t = Transpose<perm=[0,2,1]>(j) y = Concat<axis=1>(t, t)", "1,2048,12", 2),
+        ("j = Concat<axis=1>(u, s) y = Mul(j, scale)", "1,12,32,32", 1),
+    ],
+)
+def test_boxes_and_scores_never_meet_after_a_split(body, shape, axis):
+    model = detector(body, shape)
+    report = rkpatch.apply(model, target="rk3588", precision="int8")
+    feeds = random_feeds(model)
+    boxes, scores = session(report.to_onnx()).run(None, feeds)
+    np.testing.assert_allclose(np.concatenate([boxes, scores], axis), session(model).run(None, feeds)[0], rtol=1e-5)
+    assert "y_0_4" in report.interface[0]
+    assert "Slice" not in ops_of(report.to_onnx())
+    assert scores.max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("model", "precision"),
+    [(detector(), "fp16"), (detector(), None), (detector("y = Concat<axis=1>(sf, sf)", "1,16,1024"), "int8")],
+)
+def test_outputs_stay_whole_otherwise(model, precision):
+    assert not rkpatch.apply(model, target="rk3588", precision=precision).interface
