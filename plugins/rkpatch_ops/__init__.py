@@ -1,66 +1,53 @@
-"""Operator substitutions, one module a family."""
+"""Rules that replace unsupported operators, in one folder for each family, and the passes that go with them."""
 
 import rkpatch
-from rkpatch_ops import (
+from rkpatch_ops.attention import rotary, softmax_attention, stateful
+from rkpatch_ops.contrib import fused_attention, fused_layers
+from rkpatch_ops.elementwise import (
     activations,
     arithmetic,
-    attention,
-    axes,
-    blocks,
+    broadcasting,
     casts,
-    contrib,
-    contrib_attention,
-    control_flow,
-    convolution,
-    cumulative,
-    defaults,
-    einsum,
     exponentials,
-    fallback,
-    indexing,
     logic,
-    matrices,
+    round_mod,
+    trigonometry,
+)
+from rkpatch_ops.general import control_flow, defaults, function_bodies, node_order
+from rkpatch_ops.linalg import einsum, fourier, matmul
+from rkpatch_ops.nn import (
+    conv_pool_3d,
+    convolution,
+    grid_sample,
     normalization,
-    padding,
-    pointwise,
     pooling,
     quantized,
     recurrent,
-    reductions,
-    regions,
-    reordering,
     resize,
-    rotary,
-    rounding,
-    sampling,
-    scatter,
-    selection,
-    signal,
-    slicing,
-    stateful,
-    trigonometry,
-    views,
-    volumes,
-    windows,
+    roi_align,
+    window_attributes,
 )
-from rkpatch_ops.moves import merge_moves
-from rkpatch_ops.outputs import tie_constant_outputs
-from rkpatch_ops.overflow import rescale_overflows
+from rkpatch_ops.passes.constant_outputs import tie_constant_outputs
+from rkpatch_ops.passes.float16_overflow import rescale_overflows
+from rkpatch_ops.passes.layout_chains import merge_moves
+from rkpatch_ops.reduction import argmax_topk, axis_layout, cumulative, reduce
+from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, transposes
 
-# Rules are tried in this order: a mere respelling first, and the schemas' own function bodies as the last resort.
-FAMILIES = (
+# Rules are tried in this order, so changing it can change a patched model.
+# Those that keep the operator as it is come first, and ONNX's own function bodies are the last resort.
+RULE_MODULES = (
     defaults,
-    activations, arithmetic, attention, axes, blocks, casts, contrib, contrib_attention, control_flow, convolution,
-    cumulative, einsum, exponentials, indexing, logic, matrices, normalization, padding, pointwise, pooling,
-    quantized, recurrent, reductions, regions, reordering, resize, rotary, rounding, sampling, scatter, selection,
-    signal, slicing, stateful, trigonometry, views, volumes, windows,
-    fallback,
+    activations, arithmetic, softmax_attention, axis_layout, space_depth, casts, fused_layers, fused_attention,
+    control_flow, convolution, cumulative, einsum, exponentials, gather, logic, matmul, normalization, padding,
+    broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod, grid_sample,
+    scatter, argmax_topk, fourier, slicing, stateful, trigonometry, transposes, conv_pool_3d, window_attributes,
+    function_bodies,
 )  # fmt: skip
 
 
 @rkpatch.hookimpl
 def rkpatch_rules() -> list[rkpatch.Rule]:
-    return rkpatch.rules_in(*FAMILIES)
+    return rkpatch.rules_in(*RULE_MODULES)
 
 
 @rkpatch.hookimpl(trylast=True)  # once shapes are known

@@ -7,6 +7,7 @@ import onnx
 from hypothesis import strategies as st
 
 from rkpatch.testing import check_declines, check_rule, make_model
+from support import dims
 
 SHAPES = st.lists(st.integers(1, 5), min_size=1, max_size=5).map(tuple)
 
@@ -31,6 +32,11 @@ def formula(body, opset, tensors):
         kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
     return onnx.shape_inference.infer_shapes(model), inputs
+
+
+def inferred(shape, body, **weights):
+    """A model with one float input, whose output gets its shape by inference."""
+    return onnx.shape_inference.infer_shapes(make_model(f"(float{dims(shape)} x) => (y) {{ {body} }}", **weights))
 
 
 def holds(rule, body, expected=None, *, opset=19, to=None, **tensors):

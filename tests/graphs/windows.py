@@ -27,7 +27,7 @@ def single(op, *operands, opset=19, outputs="y", **attrs):
 
 
 @st.composite
-def window_attributes(draw, kernel=4, stride=3, dilation=3, ranks=(1, 2)):
+def sliding_windows(draw, kernel=4, stride=3, dilation=3, ranks=(1, 2)):
     """The sizes of some spatial axes, and a window that fits them."""
     rank = draw(st.sampled_from(ranks))
     kernels, strides, dilations = (

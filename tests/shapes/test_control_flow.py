@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import rkpatch
 from rkpatch.testing import check_declines, check_rule, make_model
-from rkpatch_ops.control_flow import if_as_where
+from rkpatch_ops.general.control_flow import if_as_where
 from rkpatch_shapes.loops import unroll_loop, unroll_scan
 from support import assert_same_values, dims, ops_of, session
 

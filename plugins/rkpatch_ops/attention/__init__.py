@@ -1,0 +1,1 @@
+"""Rules for attention, position embeddings and caches."""

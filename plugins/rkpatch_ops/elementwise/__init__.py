@@ -1,0 +1,1 @@
+"""Rules for operators that work element by element."""

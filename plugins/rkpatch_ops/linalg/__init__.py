@@ -1,0 +1,1 @@
+"""Rules for matrix products and linear transforms."""

@@ -1,0 +1,1 @@
+"""Rules for convolutions, pools, normalizations and the other layers of a network."""

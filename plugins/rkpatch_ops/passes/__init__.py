@@ -1,0 +1,1 @@
+"""Passes, which work on the whole graph."""

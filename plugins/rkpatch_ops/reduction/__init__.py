@@ -1,0 +1,1 @@
+"""Rules for operators that combine the elements along an axis."""

@@ -1,0 +1,1 @@
+"""Rules for operators that copy or rearrange elements."""
