@@ -3,7 +3,6 @@
 from typing import Any
 
 from rkpatch import terminal
-from rkpatch.cli.flag_values import parse_shape
 from rkpatch.cli.model_command import JsonFlag, ModelArgument, PluginFlag, model_command
 from rkpatch.data.datasets import Dataset
 from rkpatch.data.feeds import Feed
@@ -15,14 +14,15 @@ from rkpatch.ir.graph import Constant, Graph, Node, Value, Variable, spell_shape
 from rkpatch.ir.op_kinds import ELEMENTWISE, RESHAPES
 from rkpatch.ir.patterns import Pattern
 from rkpatch.ir.protos import definition, to_graph, to_model
+from rkpatch.job.commands import Command
+from rkpatch.job.job import Job, Pass, Progress, Stage, graph_pass
+from rkpatch.job.report import LayerError, Obstacle, Report, Unfit
 from rkpatch.opsets.inference import InvalidNode, fold, infer, misfit
+from rkpatch.options.options import Options, PathLike
+from rkpatch.options.parsing import parse_shape
 from rkpatch.pipeline.api import apply, check
-from rkpatch.pipeline.commands import Command
 from rkpatch.pipeline.driver import patch, prepare
-from rkpatch.pipeline.job import Job, Pass, Progress, Stage, graph_pass
-from rkpatch.pipeline.options import Options, PathLike
 from rkpatch.pipeline.registry import API_VERSION, Registry
-from rkpatch.pipeline.report import LayerError, Obstacle, Report, Unfit
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.functions import function_rules
 from rkpatch.rewrite.guard import Endless, Faulty, attempt

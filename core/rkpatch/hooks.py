@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
-    from rkpatch.pipeline.commands import Command
-    from rkpatch.pipeline.job import Pass
+    from rkpatch.job.commands import Command
+    from rkpatch.job.job import Pass
     from rkpatch.rewrite.rules import Rule
     from rkpatch.target.findings import Check
     from rkpatch.target.profiles import Target

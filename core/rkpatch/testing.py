@@ -16,9 +16,9 @@ import rkpatch
 from rkpatch.ir import protos
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.patterns import ANY
+from rkpatch.job.report import Unfit
 from rkpatch.opsets import inference
 from rkpatch.pipeline.registry import Registry
-from rkpatch.pipeline.report import Unfit
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.compare import deviation

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import rkpatch
 from graphs.grown import grow
-from rkpatch.cli.flag_values import PARSERS
 from rkpatch.data.listing import list_samples
 from rkpatch.io import wire
+from rkpatch.options.parsing import PARSERS
 from rkpatch.testing import make_model
 from support import EXAMPLES
 

@@ -16,10 +16,10 @@ import typer
 from rkpatch import terminal
 from rkpatch.cli.model_command import ModelArgument, model_command
 from rkpatch.errors import UsageError, summarize
+from rkpatch.job.commands import Command
+from rkpatch.job.report import Report
 from rkpatch.pipeline import api
-from rkpatch.pipeline.commands import Command
 from rkpatch.pipeline.registry import Registry
-from rkpatch.pipeline.report import Report
 
 
 def check(model: ModelArgument, **options: Any) -> Report:

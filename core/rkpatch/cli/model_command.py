@@ -13,12 +13,12 @@ import typer
 
 from rkpatch import terminal
 from rkpatch.cli import report_view
-from rkpatch.cli.flag_values import PARSERS
 from rkpatch.cli.recipes import use_recipe
 from rkpatch.errors import UsageError
 from rkpatch.io.writer import check_destination
+from rkpatch.job.report import Report, Unfit
+from rkpatch.options.parsing import PARSERS
 from rkpatch.pipeline.registry import Registry
-from rkpatch.pipeline.report import Report, Unfit
 
 
 def _flag(name: str, metavar: str | None, panel: str, text: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rkpatch.pipeline.report import Obstacle, Report
+from rkpatch.job.report import Obstacle, Report
 from rkpatch.rewrite.records import Rewrite
 from rkpatch.terminal import grouped, say, section, some
 

@@ -13,7 +13,7 @@ from rkpatch.data.feeds import Feed, OtherShape, feeds_of
 from rkpatch.data.listing import PICTURES, list_samples
 from rkpatch.errors import UsageError
 from rkpatch.ir.graph import Value, Variable
-from rkpatch.pipeline.options import Options
+from rkpatch.options.options import Options
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import noise
 

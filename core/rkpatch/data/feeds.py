@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from rkpatch.errors import UsageError, suggest
 from rkpatch.ir.graph import Value
-from rkpatch.pipeline.options import Options, PerChannel
+from rkpatch.options.options import Options, PerChannel
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LETTERBOX_GREY = 114  # as YOLO is trained

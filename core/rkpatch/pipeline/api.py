@@ -9,10 +9,10 @@ from typing import Any
 from rkpatch.errors import UsageError
 from rkpatch.io import reader, writer
 from rkpatch.io.reader import ModelSource
+from rkpatch.job.job import Progress
+from rkpatch.job.report import Report, Unfit
+from rkpatch.options.options import Options, PathLike
 from rkpatch.pipeline import driver
-from rkpatch.pipeline.job import Progress
-from rkpatch.pipeline.options import Options, PathLike
-from rkpatch.pipeline.report import Report, Unfit
 from rkpatch.target.findings import Severity
 
 

@@ -18,13 +18,13 @@ from rkpatch.io import reader, size_limits
 from rkpatch.io.reader import ModelSource
 from rkpatch.ir import protos
 from rkpatch.ir.graph import Graph, spell_shape
+from rkpatch.job.job import Job, Pass, Progress, Stage
+from rkpatch.job.report import Obstacle, Report
 from rkpatch.opsets import inference
+from rkpatch.options.options import Options
 from rkpatch.pipeline import obstacles
-from rkpatch.pipeline.job import Job, Pass, Progress, Stage
 from rkpatch.pipeline.only_and_skip import check_names, selected
-from rkpatch.pipeline.options import Options
 from rkpatch.pipeline.registry import LOOSE, Registry, describe
-from rkpatch.pipeline.report import Obstacle, Report
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.runtime import ranges

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rkpatch.ir.graph import Graph, Node, Value
-from rkpatch.pipeline.report import Obstacle, Placed
+from rkpatch.job.report import Obstacle, Placed
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Finding, Severity

@@ -23,9 +23,9 @@ import pluggy
 from rkpatch import hooks
 from rkpatch.errors import Decline, UsageError, suggest, summarize
 from rkpatch.ir.graph import Node
-from rkpatch.pipeline.commands import Command
-from rkpatch.pipeline.job import Pass
-from rkpatch.pipeline.options import PathLike
+from rkpatch.job.commands import Command
+from rkpatch.job.job import Pass
+from rkpatch.options.options import PathLike
 from rkpatch.rewrite import functions
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Check, Finding

@@ -14,7 +14,7 @@ from rkpatch.io.reader import TEXT_SUFFIX
 from rkpatch.ir import schemas
 from rkpatch.ir.graph import Node, Value
 from rkpatch.ir.protos import STANDARD, all_nodes
-from rkpatch.pipeline.options import PathLike
+from rkpatch.options.options import PathLike
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.rules import Rule, rule
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rkpatch.ir.graph import Graph
+from rkpatch.job.job import Job
+from rkpatch.job.report import OutputError, Verification
 from rkpatch.opsets.inference import InvalidNode, misfit
-from rkpatch.pipeline.job import Job
-from rkpatch.pipeline.report import OutputError, Verification
 from rkpatch.runtime import execution
 from rkpatch.runtime.compare import NARROW, TOLERANCE, allowance, deviation, worst
 from rkpatch.runtime.execution import CannotRun, Sample

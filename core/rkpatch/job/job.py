@@ -11,8 +11,8 @@ from typing import Any
 from rkpatch.data.datasets import Dataset
 from rkpatch.io import writer
 from rkpatch.ir.graph import Graph
-from rkpatch.pipeline.options import Options
-from rkpatch.pipeline.report import Report
+from rkpatch.job.report import Report
+from rkpatch.options.options import Options
 from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.execution import Sample
 from rkpatch.target.legality import Legality

@@ -1,0 +1,1 @@
+"""One model on its way to one target, and the report on it."""
