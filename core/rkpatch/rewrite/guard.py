@@ -1,24 +1,31 @@
-"""Call a rule's function, which may be a stranger's, and make sure of what comes back."""
+"""Protect the graph from faulty rules: those that raise, loop, or compute other values."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import threading
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rkpatch.errors import Decline, summarize
-from rkpatch.ir.graph import Value, upstream
-from rkpatch.ir.patterns import Match
+from rkpatch.errors import Decline, require, summarize
+from rkpatch.ir.graph import Graph, Node, Value, upstream
+from rkpatch.ir.patterns import ANY, Match
 from rkpatch.opsets import inference
 from rkpatch.rewrite.builder import Builder
+from rkpatch.rewrite.journal import Journal
 from rkpatch.rewrite.rules import Rule
+from rkpatch.target.legality import Legality
+from rkpatch.verify.replacement import Verdict, Verifier, signature
 
-SECONDS = 20  # of processor time that a rule from outside may take for one node
+SECONDS = 20  # of processor time that a third-party rule may take for one node
+MAX_DEPTH = 32  # of rules that fix each other's nodes
+
+Stack = tuple[tuple[Rule, Hashable], ...]  # the rewrites that led to a node, each with the form that it replaced
 
 
 class Faulty(Exception):
@@ -27,6 +34,90 @@ class Faulty(Exception):
 
 class Endless(BaseException):
     """A rule did not return. Not an Exception, so that the rule's own handlers let it through."""
+
+
+class Cycle(Exception):
+    """Rules undo each other. The search returns to the rule at `depth` of the stack, and drops it."""
+
+    def __init__(self, reason: str, depth: int) -> None:
+        super().__init__(reason)
+        self.depth = depth
+
+
+class Offer(NamedTuple):
+    """A verified replacement that is not yet in the graph."""
+
+    op: Builder
+    results: list[Value | None]
+    verdict: Verdict
+    stack: Stack  # for the nodes that it made
+
+
+class Guard:
+    """Decides which rules may run, runs them, and verifies what they return."""
+
+    def __init__(
+        self,
+        legality: Legality,
+        rules: Sequence[Rule],
+        forced: Collection[str],
+        allowed_inexact: Collection[str],
+        is_quantized: bool,
+    ) -> None:
+        self.rules = rules  # without those that did not return
+        self._legality, self._is_quantized = legality, is_quantized
+        self._allowed_inexact, self._asked_for = allowed_inexact, {*forced, *allowed_inexact}
+
+    def watch(self, graph: Graph, verifier: Verifier) -> None:
+        """Name the graph of the matches that follow."""
+        self._graph, self._verifier = graph, verifier
+
+    def counts_as_inexact(self, rule: Rule) -> bool:
+        is_lossy = rule.tolerance > 0 or (rule.needs_float and self._is_quantized)
+        return is_lossy and rule.name not in self._asked_for
+
+    def offer(self, rule: Rule, match: Match, stack: Stack) -> Offer:
+        """Raises Decline, Faulty or Cycle, and then leaves nothing behind."""
+        root, is_asked_for = match.root, rule.name in self._asked_for
+        require(rule.is_harmless or is_asked_for, f"it is inexact; accept its error with --allow-inexact {rule.name}")
+        step, op = (rule, signature(root.writes, root.reads)), Builder(self._graph, root)
+        try:
+            results = attempt(rule, match, op)
+        except Endless:
+            self.rules = [other for other in self.rules if other is not rule]
+            raise Faulty(f"it loops: it did not return within {SECONDS} s") from None
+        if step in stack or len(stack) >= MAX_DEPTH:
+            op.discard()
+            raise _loop(stack, stack.index(step) if step in stack else 0)
+        if not is_asked_for and rule.matches == [ANY] and self._fixes_nothing(root, results, op):
+            op.discard()
+            raise Decline
+        pairs = [(old, new) for old, new in zip(root.outputs, results) if new]
+        verdict = self._verifier.verify(match.nodes, pairs, rule.tolerance)
+        if verdict.failed and not (rule.name in self._allowed_inexact and math.isfinite(verdict.error or 0)):
+            op.discard()
+            raise Faulty(verdict.detail)
+        return Offer(op, results, verdict, (*stack, step))
+
+    def _fixes_nothing(self, root: Node, results: Sequence[Value | None], op: Builder) -> bool:
+        """Whether a rule made the same operator with the same findings. All rules would only be tried on it again."""
+        if [node.kind for node in op.nodes] != [root.kind]:
+            return False
+        before, trial = set(self._legality.findings(root)), Journal()
+        for old, new in zip(root.outputs, results):
+            if new:
+                trial.redirect(old, new)  # a finding may depend on the readers
+        after = set(self._legality.findings(op.nodes[0]))
+        trial.rollback()
+        return before <= after
+
+
+def _loop(stack: Stack, start: int) -> Exception:
+    """Blame a third-party rule. A loop of bundled rules is no fault, since a target may lack both of their forms."""
+    names = list(dict.fromkeys(rule.name for rule, _ in stack[start:]))
+    reason = f"it loops: {' -> '.join([*names, names[0]])}"
+    third_party = [depth for depth, (rule, _) in enumerate(stack) if depth >= start and not rule.bundled]
+    return Cycle(reason, third_party[0]) if third_party else Decline(reason)
 
 
 def attempt(rule: Rule, match: Match, op: Builder) -> list[Value | None]:
@@ -76,8 +167,8 @@ def _results(returned: Any, match: Match, op: Builder) -> list[Value | None]:
 
     visible = {value for node in match.nodes for value in (*node.reads, *node.writes)} - set(outputs)
     made = set(op.nodes)
-    ends = [value for value in results if value]
-    read = [*ends, *(value for node in upstream(ends, visible) if node in made for value in node.reads)]
+    given = [value for value in results if value]
+    read = [*given, *(value for node in upstream(given, visible) if node in made for value in node.reads)]
     for value in read:
         if value not in visible and not value.is_constant and value.producer not in made:
             raise Faulty(f"it reads {value.name}, which is not an input of the nodes that it matched")

@@ -53,7 +53,7 @@ class Journal:
                 self._retype(old, new)
         self._prune([*orphans, *(value for made in op.nodes for value in made.writes)])
         if (heir := old_outputs[0].producer) in op.nodes and len(op.nodes) == 1 and heir.op == node.op:
-            heir.name, heir.source = node.name, node.source  # the same node, spelled anew
+            heir.name, heir.source = node.name, node.source  # the same node in another form
 
     def redirect(self, old: Value, new: Value, readers: Sequence[Node] | None = None) -> None:
         for reader in old.readers if readers is None else readers:

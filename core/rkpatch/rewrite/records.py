@@ -1,11 +1,30 @@
-"""What the engine did, for the report."""
+"""What the engine did."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from rkpatch.ir.graph import Node
+from rkpatch.rewrite.rules import Rule
 from rkpatch.rewrite.sketches import Box
+from rkpatch.target.findings import Cost
+from rkpatch.verify.replacement import Verdict
+
+
+@dataclass
+class Chain:
+    """A rewrite, together with the rewrites that fix the nodes it made."""
+
+    cost: Cost  # by how much it changes the graph's cost
+    steps: list[tuple[Rule, Verdict]]
+    made: list[Node]
+    replaced: list[Node]  # copies of the nodes that the first rule matched
+
+    def extend(self, follow_up: Chain) -> None:
+        self.cost = self.cost.plus(follow_up.cost)
+        self.steps += follow_up.steps
+        self.made += follow_up.made
 
 
 @dataclass

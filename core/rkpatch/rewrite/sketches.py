@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rkpatch.ir.graph import Node, Value, spell_shape, upstream
 
@@ -17,6 +18,18 @@ class Box:
     op: str
     shape: str
     sources: list[int]  # the earlier boxes that it reads
+
+
+def first_of_each_kind() -> Callable[[Any, Sequence[Node], Sequence[Node]], None]:
+    """An `on_rewrite` for the engine, which fills `before` and `after` of the first Rewrite of each kind."""
+    drawn: set[Hashable] = set()
+
+    def draw(rewrite: Any, replaced: Sequence[Node], made: Sequence[Node]) -> None:
+        if rewrite.kind not in drawn:
+            drawn.add(rewrite.kind)
+            rewrite.before, rewrite.after = sketch(replaced), sketch(made)
+
+    return draw
 
 
 def sketch(nodes: Sequence[Node]) -> list[Box]:

@@ -135,7 +135,7 @@ def _run_custom(node: Node, reference: Callable[..., Any], feeds: Arrays) -> Arr
             inspect.signature(reference).bind(*arrays, **node.attrs)
     except TypeError as error:
         takes = f"{len(arrays)} inputs, and by name {', '.join(node.attrs) or 'nothing'}"
-        raise UsageError(f"The reference for {node.kind} must take {takes}: {error}. Mend its parameters.") from error
+        raise UsageError(f"The reference for {node.kind} must take {takes}: {error}. Fix its parameters.") from error
     try:
         results = reference(*arrays, **node.attrs)
         results = [np.asarray(x) for x in (results if isinstance(results, (tuple, list)) else [results])]

@@ -26,12 +26,12 @@ def noise(value: Value, seed: int = 0, low: float = -1.0) -> np.ndarray:
 
 def _integer_limit(value: Value) -> int:
     """Varied like bytes or tokens, unless it is a mask, a setting, or an index whose bound is not plain to see."""
-    ends, tables = [value], []
-    for end in ends:
-        for reader in end.readers:
+    copies, tables = [value], []
+    for copy in copies:
+        for reader in copy.readers:
             if reader.op in ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Identity"):
-                ends.append(reader.output)
-            elif reader.op.startswith(("Gather", "Scatter")) and reader.inputs[1] is end:
+                copies.append(reader.output)
+            elif reader.op.startswith(("Gather", "Scatter")) and reader.inputs[1] is copy:
                 is_plain = reader.op == "Gather" and reader.inputs[0].is_static
                 tables.append(reader.inputs[0].shape[reader.arg("axis")] if is_plain else 1)
     is_flag = value.dtype.kind == "b" or "mask" in value.name.lower() or value.size <= 8

@@ -43,10 +43,10 @@ class Verifier:
         """Compare each old value, which `matched` computes, with its new one."""
         inner = {value for node in matched for value in node.writes}
         leaves = list(dict.fromkeys(value for node in matched for value in node.reads if value not in inner))
-        ends = [value for pair in pairs for value in pair]
-        key = (tolerance, signature(ends, leaves))
+        outputs = [value for pair in pairs for value in pair]
+        key = (tolerance, signature(outputs, leaves))
         if key not in self._verdicts:
-            self._verdicts[key] = self._compare(leaves, ends[::2], ends[1::2], max(tolerance, EXACT))
+            self._verdicts[key] = self._compare(leaves, outputs[::2], outputs[1::2], max(tolerance, EXACT))
         return self._verdicts[key]
 
     def _compare(self, leaves: list[Value], old: list[Value], new: list[Value], tolerance: float) -> Verdict:
@@ -106,8 +106,8 @@ def _stretch(array: Any, measured: tuple[float, float] | None) -> Any:
     return array * array.dtype.type(goal / peak) if 1e-4 < peak < goal / 2 else array
 
 
-def signature(ends: Sequence[Value], leaves: Sequence[Value]) -> Hashable:
-    """All that decides how `ends` depend on `leaves`, but for names and for the values of large weights."""
+def signature(outputs: Sequence[Value], leaves: Sequence[Value]) -> Hashable:
+    """All that decides how `outputs` depend on `leaves`, but for names and for the values of large weights."""
     numbers: dict[Value, int] = {}
 
     def describe(value: Value) -> Hashable:
@@ -127,6 +127,6 @@ def signature(ends: Sequence[Value], leaves: Sequence[Value]) -> Hashable:
             (node.kind, node.opsets[0], hash(repr(sorted(node.attrs.items())))),
             tuple(map(describe, (*node.inputs, *node.captured, *node.outputs))),
         )
-        for node in upstream(ends, set(leaves))
+        for node in upstream(outputs, set(leaves))
     )
-    return nodes, tuple(map(describe, ends))
+    return nodes, tuple(map(describe, outputs))

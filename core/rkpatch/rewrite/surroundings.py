@@ -1,0 +1,51 @@
+"""The part of a graph around a match."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from rkpatch.ir.graph import Constant, Node, Value, Variable
+from rkpatch.ir.patterns import Match
+from rkpatch.target.findings import Finding
+from rkpatch.verify.replacement import SMALL, signature
+
+
+def neighbourhood(nodes: Sequence[Node]) -> list[Node]:
+    """These nodes, and those whose findings may change with them."""
+    producers = [value.producer for node in nodes for value in node.reads if value.producer]
+    readers = [reader for node in nodes for value in node.writes for reader in value.readers]
+    return list(dict.fromkeys([*nodes, *producers, *readers]))
+
+
+def situation(node: Node, matches: Sequence[Match], findings: Sequence[Finding]) -> Hashable:
+    """All that decides what the rules make of a node. Blocks repeat in a network, and so do sweeps over it."""
+    near = neighbourhood(list(dict.fromkeys([node, *(other for match in matches for other in match.nodes)])))
+    written = [value for other in near for value in other.writes]
+    inner = set(written)
+    leaves = [value for other in near for value in other.reads if value not in inner]
+    weights = tuple(value.name for value in node.reads if value.is_constant and value.size > SMALL)
+    return signature(written, leaves), weights, tuple(findings), tuple(value.range for value in node.reads)
+
+
+def detached(nodes: Sequence[Node]) -> list[Node]:
+    """Copies that are linked only to each other, so that they keep their form when the nodes are replaced."""
+    twins: dict[Value, Value] = {
+        v: Constant(v.name, v.data) if isinstance(v, Constant) else Variable(v.name, v.known_dtype, v.known_shape)
+        for node in nodes
+        for v in (*node.inputs, *node.captured, *node.outputs)
+    }
+    return [
+        Node(
+            node.op,
+            [twins[value] for value in node.inputs],
+            [twins[value] for value in node.outputs],
+            dict(node.attrs),
+            name=node.name,
+            opset=node.opset,
+            library=node.library,
+            domain=node.domain,
+            captures={name: twins[value] for name, value in zip(node.capture_names, node.captured)},
+            origin=node.origin,
+        )
+        for node in nodes
+    ]
