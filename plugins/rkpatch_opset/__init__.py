@@ -3,16 +3,16 @@
 from pathlib import Path
 
 import rkpatch
-from rkpatch_opset import meanings
-from rkpatch_opset.general import respell
-from rkpatch_opset.legacy import read_legacy_forms
+from rkpatch_opset import changed_operators
+from rkpatch_opset.before_opset7 import read_legacy_forms
+from rkpatch_opset.conversion import respell
 from rkpatch_opset.subgraphs import respell_subgraphs
 
 
 # First, so that a node with a plain spelling in the output opset is never taken apart.
 @rkpatch.hookimpl(tryfirst=True)
 def rkpatch_rules() -> list[rkpatch.Rule]:
-    return [respell, *rkpatch.rules_in(meanings)]
+    return [respell, *rkpatch.rules_in(changed_operators)]
 
 
 # Last, since they need the shapes that other passes pin and infer.

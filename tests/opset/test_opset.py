@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import rkpatch
 from rkpatch.testing import check_declines, check_rule, make_model
-from rkpatch_opset import meanings
-from rkpatch_opset.general import respell
+from rkpatch_opset import changed_operators
+from rkpatch_opset.conversion import respell
 from support import session
 
 
@@ -46,18 +46,18 @@ def test_respell_declines(body, because):
 @given(st.sampled_from(["Softmax", "LogSoftmax", "Hardmax"]), st.integers(-3, 2), st.permutations([11, 13]))
 def test_softmax_keeps_its_meaning(name, axis, opsets):
     model = make_model(f"(float[2,3,4] x) => (float[2,3,4] y) {{ y = {name}<axis={axis}>(x) }}", opsets[0])
-    check_rule(meanings.softmax_across_13, model, opset=opsets[1])
+    check_rule(changed_operators.softmax_across_13, model, opset=opsets[1])
     if opsets[0] == 13 or axis in (-1, 2):
-        check_declines(meanings.softmax_across_13, model)
+        check_declines(changed_operators.softmax_across_13, model)
     else:  # some importers take it for the newer meaning
-        assert len(check_rule(meanings.softmax_across_13, model).graph.node) == 3
+        assert len(check_rule(changed_operators.softmax_across_13, model).graph.node) == 3
 
 
 @pytest.mark.parametrize(("source", "mode", "opset"), [(20, "cubic", 16), (20, "nearest", 19), (16, "bilinear", 20)])
 def test_grid_sample_modes(source, mode, opset):
     text = f'(float[1,2,4,4] x, float[1,3,3,2] g) => (float[1,2,3,3] y) {{ y = GridSample<mode="{mode}">(x, g) }}'
-    check_rule(meanings.grid_sample_across_20, make_model(text, source), opset=opset)
-    check_declines(meanings.grid_sample_across_20, make_model(text, source))
+    check_rule(changed_operators.grid_sample_across_20, make_model(text, source), opset=opset)
+    check_declines(changed_operators.grid_sample_across_20, make_model(text, source))
 
 
 @pytest.mark.parametrize(
@@ -89,19 +89,23 @@ def test_a_new_axis_counts_from_the_end_of_the_result():
 @pytest.mark.parametrize(("name", "source", "opset"), [("Scatter", 9, 13), ("ScatterElements", 18, 10)])
 def test_scatter_changed_its_name(name, source, opset):
     text = f"(float[2,3] x, float[2,1] u) => (float[2,3] y) {{ y = {name}<axis=1>(x, i, u) }}"
-    check_rule(meanings.scatter_across_11, make_model(text, source, i=[[2], [0]]), opset=opset)
+    check_rule(changed_operators.scatter_across_11, make_model(text, source, i=[[2], [0]]), opset=opset)
 
 
 def test_batch_norm_of_each_element():
     text = "(float[2,3,4] x) => (float[2,3,4] y) { y = BatchNormalization<spatial=0>(x, g, b, b, v) }"
-    check_rule(meanings.batch_norm_across_9, make_model(text, 7, g=(3, 4), b=(3, 4), v=np.full((3, 4), 2.0)), opset=13)
-    check_declines(meanings.batch_norm_across_9, make_model(text.replace("=0", "=1"), 7, g=(3,), b=(3,), v=(3,)))
+    check_rule(
+        changed_operators.batch_norm_across_9, make_model(text, 7, g=(3, 4), b=(3, 4), v=np.full((3, 4), 2.0)), opset=13
+    )
+    check_declines(
+        changed_operators.batch_norm_across_9, make_model(text.replace("=0", "=1"), 7, g=(3,), b=(3,), v=(3,))
+    )
 
 
 def test_broadcasting_before_8():
     model = make_model("(float[2,1] x, float[3] z) => (float[2,3] y) { y = Max(x, z) }")
-    check_rule(meanings.expand_before_8, model, opset=7)
-    check_declines(meanings.expand_before_8, model)
+    check_rule(changed_operators.expand_before_8, model, opset=7)
+    check_declines(changed_operators.expand_before_8, model)
 
 
 C = np.float32([0.5, -1, 2])

@@ -4,8 +4,8 @@ import pytest
 
 import rkpatch
 from rkpatch.testing import check_declines, make_model
-from rkpatch_shapes import simplifier, stretches
-from rkpatch_shapes.folding import inline_function
+from rkpatch_shapes import onnxsim_chunks, onnxsim_pass
+from rkpatch_shapes.constant_folding import inline_function
 from support import assert_same_values, ops_of
 
 BRANCHING = """(float[1,4] x, int64 rate) => (float[1,4] y) {
@@ -126,7 +126,7 @@ def test_onnxsim_leaves_matmul_and_gelu_as_they_are():
 
 
 def test_weights_hidden_from_onnxsim_come_back(monkeypatch):
-    monkeypatch.setattr(simplifier, "SHOWN_BYTES", 100)
+    monkeypatch.setattr(onnxsim_pass, "SHOWN_BYTES", 100)
     model = make_model("(float[1,16] x) => (float[1,16] y) { i = Dropout(x) y = MatMul(i, w) }", w=(16, 16))
     patched = rkpatch.apply(model, target="onnx").to_onnx()
     assert ops_of(patched) == ["MatMul"]
@@ -134,16 +134,16 @@ def test_weights_hidden_from_onnxsim_come_back(monkeypatch):
 
 
 def test_the_death_of_onnxsim_is_survived(monkeypatch):
-    worker = simplifier.Worker()
+    worker = onnxsim_pass.Worker()
     worker.close()
-    monkeypatch.setattr(simplifier, "_worker", lambda: worker)
+    monkeypatch.setattr(onnxsim_pass, "_worker", lambda: worker)
     report = rkpatch.apply(make_model("(float[4] x) => (float[4] y) { i = Relu(x) y = Softsign(i) }"), target="rk3588")
     assert report.ok
     assert "onnxsim was left out" in report.warnings[0]
 
 
 def test_a_long_graph_is_simplified_a_stretch_at_a_time(monkeypatch):
-    monkeypatch.setattr(stretches, "NODES", 7)
+    monkeypatch.setattr(onnxsim_chunks, "NODES", 7)
     block = "c{0} = Conv(x{0}, w) n{0} = BatchNormalization(c{0}, s, s, s, v) a{0} = Add(n{0}, c0) x{1} = Tanh(a{0})"
     body = " ".join(block.format(index, index + 1) for index in range(7))
     model = make_model(f"(float[1,2,4,4] x0) => (float[1,2,4,4] x7) {{ {body} }}", w=(2, 2, 1, 1), s=(2,), v=[1.0, 2.0])

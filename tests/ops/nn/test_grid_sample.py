@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops.nn import grid_sample, roi_align
-from rkpatch_opset import meanings
+from rkpatch_opset import changed_operators
 from support import ops_of
 
 FLAGS = st.integers(0, 1)
@@ -73,9 +73,9 @@ def test_roi_align(way, coordinates, ratio, is_constant):
 
 
 def test_roi_align_across_16():
-    check_rule(meanings.roi_align_across_16, roi_model([3, 4], opset=10), opset=16, inputs={"x1": BOXES})
-    check_rule(meanings.roi_align_across_16, roi_model(BOXES * 8), opset=11)
-    check_declines(meanings.roi_align_across_16, roi_model(BOXES), "smaller than a pixel", opset=11)
+    check_rule(changed_operators.roi_align_across_16, roi_model([3, 4], opset=10), opset=16, inputs={"x1": BOXES})
+    check_rule(changed_operators.roi_align_across_16, roi_model(BOXES * 8), opset=11)
+    check_declines(changed_operators.roi_align_across_16, roi_model(BOXES), "smaller than a pixel", opset=11)
 
 
 def test_declines():

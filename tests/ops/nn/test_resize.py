@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule
 from rkpatch_ops.nn import resize
-from rkpatch_opset import meanings
+from rkpatch_opset import changed_operators
 from support import ops_of
 
 RULES = st.sampled_from([resize.resize_as_products, resize.resize_by_taps])
@@ -58,7 +58,7 @@ def test_aspect_ratio(policy):
 @pytest.mark.parametrize(("op", "opset", "scale"), [("Upsample", 9, 2.5), ("Resize", 10, 3.0), ("Resize", 10, 0.6)])
 def test_up_across_11(op, opset, scale, mode):
     model = single(op, PICTURE, np.array([1, 1, scale, scale]), opset=opset, mode=mode)
-    assert ops_of(check_rule(meanings.resize_since_11, model, opset=13)) == ["Resize"]
+    assert ops_of(check_rule(changed_operators.resize_since_11, model, opset=13)) == ["Resize"]
 
 
 @pytest.mark.parametrize(("opset", "op"), [(10, "Resize"), (9, "Upsample"), (7, "Upsample")])
@@ -75,7 +75,7 @@ def test_open_sizes_cross_11():
     newer = model(None, **{resize.COORDINATES: "asymmetric"})
     inputs = {"x0": np.arange(24).reshape(1, 2, 3, 4)}
     check_rule(resize.resize_before_11, newer, opset=9, inputs=inputs)
-    check_rule(meanings.resize_since_11, model(opset=10), opset=13, inputs=inputs)
+    check_rule(changed_operators.resize_since_11, model(opset=10), opset=13, inputs=inputs)
 
 
 def test_declines():

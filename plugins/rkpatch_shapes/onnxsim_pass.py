@@ -15,8 +15,8 @@ import onnx
 
 import rkpatch
 from rkpatch import Constant, Graph, Job, Stage, graph_pass
-from rkpatch_shapes.folding import fold_graph
-from rkpatch_shapes.stretches import simplify_in_stretches
+from rkpatch_shapes.constant_folding import fold_graph
+from rkpatch_shapes.onnxsim_chunks import simplify_in_stretches
 
 SHOWN_BYTES = 1 << 25  # of weights that onnxsim sees; it takes the largest ones beyond that for inputs
 GROWTH = 1 << 16  # bytes of new constants that it may add
@@ -106,7 +106,7 @@ class Worker:
     """onnxsim can kill its process, and takes seconds to import, so one child serves all calls."""
 
     def __init__(self) -> None:
-        script = Path(__file__).with_name("worker.py")
+        script = Path(__file__).with_name("onnxsim_worker.py")
         self._process = subprocess.Popen(
             [sys.executable, "-P", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )

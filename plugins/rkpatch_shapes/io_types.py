@@ -7,8 +7,8 @@ import onnx
 
 import rkpatch
 from rkpatch import Builder, Graph, Job, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
+from rkpatch_shapes.float32 import FLOAT, is_other_float
 from rkpatch_shapes.sequences import without_container
-from rkpatch_shapes.widening import FLOAT, is_other_float
 
 MOVES = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 
