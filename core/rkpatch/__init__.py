@@ -34,6 +34,7 @@ from rkpatch.runtime.execution import CannotRun, Sample, compute, run, stream
 from rkpatch.runtime.ranges import measure_ranges
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.target.findings import Check, Finding, Severity
+from rkpatch.target.precisions import is_quantized
 from rkpatch.target.profiles import Target, read_profile
 
 __all__ = [
@@ -95,6 +96,7 @@ __all__ = [
     "graph_pass",
     "hookimpl",
     "infer",
+    "is_quantized",
     "load",
     "measure_ranges",
     "misfit",

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Feed, Graph, UsageError
+from rkpatch import Feed, Graph, UsageError, is_quantized
 from rkpatch_acuity.safe_names import with_plain_names
 from rkpatch_build import (
     Backend,
@@ -90,17 +90,17 @@ def _with_plain_names(task: Task) -> Task:
 
 def _request(task: Task) -> dict[str, Any]:
     (variant,) = task.variants
-    is_quantized = task.precision != "fp16"
+    quantizes = is_quantized(task.precision)
     trials = [{"inputs": sample, "result": path} for sample, path in zip(variant.trials, task.results[0])]
     return {
         "model": task.model.name,
         "chip": task.target.settings["chip"],
         "inputs": [_describe(feed, value.name) for feed, value in zip(variant.feeds, task.graph.inputs)],
         "outputs": [value.name for value in task.graph.outputs],
-        "float_trials": [trials[0] | {"result": task.folder / "float.npz"}] if is_quantized else trials,
-        "trials": trials if is_quantized else [trials[0] | {"result": task.folder / "quantized.npz"}],
+        "float_trials": [trials[0] | {"result": task.folder / "float.npz"}] if quantizes else trials,
+        "trials": trials if quantizes else [trials[0] | {"result": task.folder / "quantized.npz"}],
         "calibration": variant.calibration,
-        "quantize": is_quantized
+        "quantize": quantizes
         and {**QUANTIZERS[task.precision], "algorithm": task.algorithm or "normal", **task.settings},
         "packs": True,
     }
@@ -126,7 +126,7 @@ def _read(ended: Exit, task: Task) -> Compiled:
         compiled.problems = problems_in(ended, task, has_failed=True)
     else:
         compiled.results = task.results
-        compiled.unquantized = task.results[0][0] if task.precision == "fp16" else task.folder / "float.npz"
+        compiled.unquantized = task.folder / "float.npz" if is_quantized(task.precision) else task.results[0][0]
         with np.load(compiled.unquantized) as results:
             for value, array in zip(task.graph.outputs, results.values()):
                 if value.is_static and value.rank and array.shape != value.shape:

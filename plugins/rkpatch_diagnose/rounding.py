@@ -20,9 +20,9 @@ FUSED = ("Relu", "Clip")  # the tensor before these never leaves the NPU's accum
 @graph_pass(Stage.LAST)
 def estimate_layer_errors(job: Job) -> bool:
     """For a page: round each layer's weights and result, and compare with float on one sample."""
-    if job.options.measure_layers and job.dataset and job.options.precision != "fp16":
+    precision = job.options.precision or usual_quantization(job.target) or "int8"
+    if job.options.measure_layers and job.dataset and rkpatch.is_quantized(precision):
         job.progress("Estimating each layer's error")
-        precision = job.options.precision or usual_quantization(job.target) or "int8"
         bits = 16 if "16" in precision else 8
         with contextlib.suppress(CannotRun):
             job.report.layer_errors = list(_errors(job.graph, next(job.dataset.samples(1)), bits, precision == "int8"))

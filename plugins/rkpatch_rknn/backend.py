@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rkpatch import UsageError, suggest
+from rkpatch import UsageError, is_quantized, suggest
 from rkpatch_build import (
     WRITE_A_RULE,
     Backend,
@@ -101,7 +101,7 @@ def _request(task: Task) -> dict[str, Any]:
     if len(task.variants) > 1:
         settings["dynamic_input"] = [[feed.shape for feed in variant.feeds] for variant in task.variants]
     dataset = None
-    if task.precision != "fp16":
+    if is_quantized(task.precision):
         if not largest.calibration:
             raise UsageError(
                 "A dynamic model is calibrated at its largest shapes. Add samples of those to the dataset."

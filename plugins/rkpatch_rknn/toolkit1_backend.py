@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Graph, UsageError
+from rkpatch import Graph, UsageError, is_quantized
 from rkpatch_build import TO_CHANNELS_LAST, Backend, Compiled, Task
 from rkpatch_rknn import config
 
@@ -72,7 +72,7 @@ class Rknn1(Backend):
             file.rename(kit / file.name)
         settings: dict[str, Any] = {"target_platform": [config.platform(task)], **config.normalization(variant)}
         building, notes = "do_quantization=False", []
-        if task.precision != "fp16":
+        if is_quantized(task.precision):
             lines = [" ".join(_add_sample(path, kit) for path in sample) for sample in variant.calibration]
             (kit / "dataset.txt").write_text("\n".join(lines) + "\n")
             batch = _batch_size(task, len(lines))

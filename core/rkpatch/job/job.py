@@ -16,6 +16,7 @@ from rkpatch.options.options import Options
 from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.execution import Sample
 from rkpatch.target.legality import Legality
+from rkpatch.target.precisions import is_quantized
 from rkpatch.target.profiles import Target
 
 Progress = Callable[[str], None]  # is told what is being done
@@ -72,7 +73,7 @@ class Job:
     @property
     def is_quantized(self) -> bool:
         """Whether the model is bound for an integer precision."""
-        return (self.options.precision or self.target.precisions[0]) != "fp16"
+        return is_quantized(self.options.precision or self.target.precisions[0])
 
 
 @dataclass(frozen=True)

@@ -32,19 +32,19 @@ def raw_sample(job: Job, index: int | None) -> Sample:
     return job.noise if index is None else job.dataset.raw(index)
 
 
-def stage(
-    backend: Backend, graph: Graph, jobs: Sequence[Job], folder: Path, calibrates: bool
+def write_input_files(
+    backend: Backend, graph: Graph, jobs: Sequence[Job], model: Path, calibrates: bool
 ) -> tuple[Graph, list[Variant]]:
-    """Write `model.onnx`, and the samples of each job."""
-    staged = _with_adapters(graph, jobs[0]) if backend.normalizes else graph
-    rkpatch.save(staged, folder / "model.onnx")
-    return staged, [
-        _stage_samples(job, folder / f"samples{index}", calibrates, backend.normalizes)
+    """Write the graph to `model`, and the samples of each job beside it."""
+    adapted = _with_adapters(graph, jobs[0]) if backend.normalizes else graph
+    rkpatch.save(adapted, model)
+    return adapted, [
+        _write_samples(job, model.with_name(f"samples{index}"), calibrates, backend.normalizes)
         for index, job in enumerate(jobs)
     ]
 
 
-def _stage_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
+def _write_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
     """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
     folder.mkdir()
     feeds, trials, files = feeds_of(job), trial_samples(job), {}

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rkpatch import Feed, Graph, LayerError, Progress, Registry, Target, UsageError, suggest
+from rkpatch import Feed, Graph, LayerError, Progress, Registry, Target, UsageError, is_quantized, suggest
 from rkpatch_build.logs.diagnoses import Diagnosis
-
-FLOAT_PRECISIONS = (None, "fp16")
 
 
 def usual_quantization(target: Target) -> str | None:
     """The precision that a chip is quantized to unless the user names one."""
-    return next((name for name in target.precisions if name not in FLOAT_PRECISIONS), None)
+    return next(filter(is_quantized, target.precisions), None)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +14,65 @@ from rkpatch_build.output import kit_folder
 from rkpatch_build.output.report import BuildReport, Built
 
 
-class Delivery:
-    def __init__(self, path: Path, inputs: Collection[Path], report: BuildReport) -> None:
-        rkpatch.check_destination(path, inputs)  # first, since a folder may have no name to add to
-        self._log, self._inputs, self._report = _beside(path, ".log"), inputs, report
+@dataclass(frozen=True)
+class CompiledFile:
+    """A backend's result, while it is still in the scratch folder."""
+
+    path: Path  # a folder, for a kit
+    built: Built
+    manifest: dict[str, Any]
+
+
+class Destination:
+    """The output path of a build. Nothing that is written there may replace one of the `inputs`."""
+
+    def __init__(self, path: Path, inputs: Collection[Path]) -> None:
+        rkpatch.check_destination(path, inputs)  # first, since a folder may have no name to add a suffix to
+        self.path, self.inputs, self._log = path, inputs, _beside(path, ".log")
         for written in (_beside(path, ".json"), self._log):
             rkpatch.check_destination(written, inputs)
 
-    def deliver_log(self, log: Path) -> None:
+    def write_log(self, log: Path, report: BuildReport) -> None:
         if log.exists():
             self._copy(log, self._log)
-            self._report.log = str(self._log)
+            report.log = str(self._log)
 
-    def deliver(self, built: Built, file: Path, facts: dict[str, Any], suffix: str) -> None:
-        """Write a compiled file with its manifest, or a kit that stands in for it."""
-        path = Path(built.file)
-        if file.is_dir():
-            kit, product = _beside(path, ".kit"), f"model{suffix}"
-            (file / f"{product}.json").write_bytes(
-                _spelled(facts | {"sha256": None, "files": kit_folder.contents(file)})
-            )
-            self._report.warnings += kit_folder.swap_in(file, kit, product, self._inputs)
-            if path.exists():
-                self._report.warnings.append(f"{path} is from an earlier build, and does not belong to this kit.")
-            built.file, built.manifest = str(kit), str(kit / f"{product}.json")
-        else:
-            rkpatch.check_destination(manifest := _beside(path, ".json"), self._inputs)
-            with rkpatch.atomic_write(manifest) as sink:  # it lands only once its model has
-                sink.write(_spelled(facts | {"sha256": kit_folder.sha256(file)}))
-                self._copy(file, path)
-            built.manifest = str(manifest)
-        self._report.output = ", ".join(each.file for each in self._report.builds if each.manifest)
+    def write_files(self, files: Sequence[CompiledFile], suffix: str, report: BuildReport) -> None:
+        """Write each compiled file or kit, with its manifest."""
+        for file in files:
+            if file.path.is_dir():
+                report.warnings += self._write_kit(file, f"model{suffix}")
+            else:
+                self._write_model(file)
+        report.output = ", ".join(file.built.file for file in files)
+
+    def _write_model(self, file: CompiledFile) -> None:
+        path = Path(file.built.file)
+        rkpatch.check_destination(manifest := _beside(path, ".json"), self.inputs)
+        with rkpatch.atomic_write(manifest) as sink:  # it appears only after its model
+            sink.write(_as_json(file.manifest | {"sha256": kit_folder.sha256(file.path)}))
+            self._copy(file.path, path)
+        file.built.manifest = str(manifest)
+
+    def _write_kit(self, file: CompiledFile, product: str) -> list[str]:
+        """`product` is the file that the kit's script writes. Returns warnings."""
+        path = Path(file.built.file)
+        kit = _beside(path, ".kit")
+        manifest = file.manifest | {"sha256": None, "files": kit_folder.contents(file.path)}
+        (file.path / f"{product}.json").write_bytes(_as_json(manifest))
+        warnings = kit_folder.swap_in(file.path, kit, product, self.inputs)
+        if path.exists():
+            warnings.append(f"{path} is from an earlier build, and does not belong to this kit.")
+        file.built.file, file.built.manifest = str(kit), str(kit / f"{product}.json")
+        return warnings
 
     def _copy(self, source: Path, destination: Path) -> None:
-        rkpatch.check_destination(destination, self._inputs)
+        rkpatch.check_destination(destination, self.inputs)
         with source.open("rb") as content, rkpatch.atomic_write(destination) as sink:
             shutil.copyfileobj(content, sink)
 
 
-def _spelled(facts: dict[str, Any]) -> bytes:
+def _as_json(facts: dict[str, Any]) -> bytes:
     return (json.dumps(facts, indent=2, ensure_ascii=False) + "\n").encode()
 
 

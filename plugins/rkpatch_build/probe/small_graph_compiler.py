@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Feed, Graph, Progress, Registry, Sample, Target
+from rkpatch import CannotRun, Feed, Graph, Progress, Registry, Sample, Target, is_quantized
 from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task, Toolchain, Variant, backend_for
 from rkpatch_build.logs.diagnoses import Diagnosis, all_diagnoses
 from rkpatch_build.toolchain.environments import choose_toolchain
@@ -61,12 +61,23 @@ class Bench:
         for path, value in zip(files, graph.inputs):
             np.save(path, sample[value.name])
         variant = Variant([Feed(value.name, value.shape, value.dtype) for value in graph.inputs], [files], [files])
-        chip = (self.target, self.precision, self.toolchain)
-        task = Task(model, graph, [variant], *chip, folder, folder / "log", seconds, progress)
-        return replace(task, diagnoses=self.diagnoses, is_probe=self.is_probe)
+        return Task(
+            model=model,
+            graph=graph,
+            variants=[variant],
+            target=self.target,
+            precision=self.precision,
+            toolchain=self.toolchain,
+            folder=folder,
+            log=folder / "log",
+            seconds=seconds,
+            progress=progress,
+            diagnoses=self.diagnoses,
+            is_probe=self.is_probe,
+        )
 
     def _agrees(self, file: Path, expected: Sequence[np.ndarray]) -> bool:
-        tolerance = self.backend.float_error if self.precision == "fp16" else QUANTIZED_ERROR
+        tolerance = QUANTIZED_ERROR if is_quantized(self.precision) else self.backend.float_error
         with np.load(file) as simulated:
             results = [array.ravel().astype(float) for array in simulated.values()]
         wanted = [np.ravel(array).astype(float) for array in expected]

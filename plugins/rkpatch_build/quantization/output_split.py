@@ -8,7 +8,6 @@ from collections.abc import Container, Sequence
 
 import rkpatch
 from rkpatch import ELEMENTWISE, RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
-from rkpatch_build.backend.interface import FLOAT_PRECISIONS
 from rkpatch_build.quantization.channel_ranges import measuring_samples, mixed_tensors
 
 MAX_PARTS = 64
@@ -19,7 +18,7 @@ Span = tuple[int, int]
 @graph_pass(Stage.FINISH)
 def split_mixed_outputs(job: Job) -> bool:
     """For a quantized model, give values of very different range outputs of their own."""
-    if job.options.precision in FLOAT_PRECISIONS:
+    if job.options.precision is None or not job.is_quantized:  # graph outputs change only if the user asks to quantize
         return False
     job.progress("Measuring ranges")
     graph = job.graph

@@ -66,7 +66,7 @@ def choose_toolchain(backend: Backend, version: str | None) -> Toolchain:
     )
 
 
-def elsewhere(target: Target) -> Toolchain:
+def external_toolchain(target: Target) -> Toolchain:
     """A toolchain that only the user can run."""
     return Toolchain(target.toolchain, target.toolkit_version, Path("python"), "elsewhere")
 

@@ -1,0 +1,43 @@
+"""The manifest that is written beside each compiled file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rkpatch import Feed, Job
+from rkpatch_build.backend.input_files import feeds_of
+from rkpatch_build.backend.interface import Backend, Compiled
+from rkpatch_build.output.report import BuildReport
+
+MANIFEST_FORMAT = 1
+
+
+def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> dict[str, Any]:
+    """What a board's program must know."""
+    job = jobs[0]
+
+    def describe(side: str, index: int) -> dict[str, Any]:
+        value, *_ = values = [getattr(each.graph, side)[index] for each in jobs]
+        facts = {"name": value.name, "onnx_shape": value.known_shape, "onnx_dtype": value.dtype.name}
+        shapes = {"onnx_shapes": [each.known_shape for each in values]} if len(jobs) > 1 else {}
+        return facts | shapes | compiled.tensors.get(value.name, {})
+
+    def preparation(feed: Feed) -> dict[str, Any]:
+        picture = (
+            {"channel_order": feed.channel_order, "resize": feed.resize} if job.dataset.takes_pictures(feed) else {}
+        )
+        return {"mean": feed.mean, "std": feed.std, **picture}
+
+    return {
+        "format": MANIFEST_FORMAT,
+        "target": report.target,
+        "toolchain": job.target.toolchain,
+        "toolkit_version": report.toolkit_version,
+        "precision": report.precision,
+        "normalized_by": "the model" if backend.normalizes else "the program",
+        "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
+        "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
+        "split_outputs": {name: {"axis": axis, "parts": parts} for name, (axis, parts) in job.joins.items()},
+        "changes": job.report.interface,
+    }

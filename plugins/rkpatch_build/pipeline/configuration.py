@@ -1,0 +1,74 @@
+"""Check the options of a build, and choose its target, backend, precision and toolchain."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rkpatch import Options, Registry, Target, UsageError, is_quantized, suggest
+from rkpatch_build.backend.interface import Backend, Toolchain, backend_for, usual_quantization
+from rkpatch_build.toolchain.environments import choose_toolchain, external_toolchain
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    """The keywords that `build` has and `apply` has not."""
+
+    algorithm: str | None
+    vendor_config: Mapping[str, Any]
+    min_cosine: float | None
+    timeout: float
+    ignore_memory: bool
+    partial: bool
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """All that is decided before the model is read."""
+
+    options: Options
+    build_options: BuildOptions
+    registry: Registry
+    target: Target
+    backend: Backend
+    precision: str
+    toolchain: Toolchain
+
+
+def configure(options: Options, build_options: BuildOptions) -> Configuration:
+    registry = Registry(options.plugin)
+    target = registry.target(options.target, options.toolkit_version)
+    backend = backend_for(target, registry)
+    precision = _choose_precision(target, options)
+    _check_options(build_options, backend, precision)
+    toolchain = external_toolchain(target) if backend.writes_kit else choose_toolchain(backend, options.toolkit_version)
+    is_batched = target.calibrates_in_batches and backend.feeds_batches and is_quantized(precision)
+    target = dataclasses.replace(target, calibrates_in_batches=is_batched)
+    return Configuration(options, build_options, registry, target, backend, precision, toolchain)
+
+
+def _choose_precision(target: Target, options: Options) -> str:
+    precision = options.precision or ("fp16" if options.dataset is None else usual_quantization(target) or "fp16")
+    if is_quantized(precision) and options.dataset is None:
+        raise UsageError(f"{precision} needs samples to calibrate on. Give a folder of pictures with --dataset.")
+    if options.precision is None and precision not in target.precisions:
+        raise UsageError(f"{target.name} runs only quantized models. Give a folder of pictures with --dataset.")
+    return precision
+
+
+def _check_options(options: BuildOptions, backend: Backend, precision: str) -> None:
+    algorithm, min_cosine = options.algorithm, options.min_cosine
+    if algorithm is not None and algorithm not in backend.algorithms:
+        raise UsageError(f"{backend.name} has no algorithm {algorithm}{suggest(algorithm, backend.algorithms)}.")
+    if algorithm is not None and not is_quantized(precision):
+        raise UsageError(
+            "--algorithm is for calibration. Give a --dataset and a quantized --precision, or leave it out."
+        )
+    if min_cosine is not None and not 0 < min_cosine <= 1:
+        raise UsageError(f"--min-cosine must be above 0 and at most 1, such as 0.99, not {min_cosine}.")
+    if min_cosine is not None and backend.writes_kit:
+        raise UsageError(f"--min-cosine needs a simulator, and rkpatch cannot run {backend.package}. Leave it out.")
+    if not options.timeout > 0:
+        raise UsageError(f"--timeout is in seconds, and must be above 0, not {options.timeout}.")
