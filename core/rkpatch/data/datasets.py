@@ -12,7 +12,7 @@ from PIL import Image
 from rkpatch.data.feeds import Feed, OtherShape, feeds_of
 from rkpatch.data.listing import PICTURES, list_samples
 from rkpatch.errors import UsageError
-from rkpatch.ir.graph import Value, Variable
+from rkpatch.ir.nodes import Value, Variable
 from rkpatch.options.options import Options
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import noise

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from rkpatch.errors import UsageError, suggest
-from rkpatch.ir.graph import Value
+from rkpatch.ir.nodes import Value
 from rkpatch.options.options import Options, PerChannel
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}

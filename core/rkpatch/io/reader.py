@@ -127,11 +127,11 @@ def _validate(model: onnx.ModelProto, path: Path, is_file: bool) -> None:
     size_limits.check_nodes(model)
     if not _is_utf8(model):
         raise UsageError(f"{path} has a name that is not UTF-8, as ONNX requires. Export it from a UTF-8 system.")
-    if any(item.domain in protos.STANDARD and item.version > schemas.NEWEST for item in model.opset_import):
+    if any(item.domain in schemas.DOMAINS and item.version > schemas.NEWEST for item in model.opset_import):
         raise UsageError(f"{path} has a newer opset than {schemas.NEWEST}, the last that onnx knows. Upgrade onnx.")
-    opset = next((item.version for item in model.opset_import if item.domain in protos.STANDARD), schemas.NEWEST)
+    opset = next((item.version for item in model.opset_import if item.domain in schemas.DOMAINS), schemas.NEWEST)
     for node in protos.all_nodes(model.graph.node):
-        schema = schemas.find(node.op_type, opset) if node.domain in protos.STANDARD else None
+        schema = schemas.find(node.op_type, opset) if node.domain in schemas.DOMAINS else None
         if schema and (fault := next(schemas.faults(schema, node), None)):
             raise UsageError(
                 f"The {node.op_type} node {node.name or ', '.join(node.output)} {fault}. Export {path} again."

@@ -18,7 +18,8 @@ from rkpatch.errors import UsageError
 from rkpatch.io import wire
 from rkpatch.io.reader import TEXT_SUFFIX
 from rkpatch.ir import protos
-from rkpatch.ir.graph import Constant, Graph, Value
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Constant, Value
 from rkpatch.ir.tensors import LARGE, Stored, is_native
 
 PROTOBUF_LIMIT = 2**31 - 2**24

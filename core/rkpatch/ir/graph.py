@@ -1,305 +1,54 @@
-"""The graph that rules see: graphsurgeon's classes, with identity, static shapes and access by schema."""
+"""A model as a graph. It is an onnx-graphsurgeon graph too."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import itertools
-import math
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import Any
 
-import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from onnx_graphsurgeon.util.misc import SynchronizedList
 
-from rkpatch.errors import Decline, UsageError
-from rkpatch.ir import schemas
-from rkpatch.ir.tensors import Stored
+from rkpatch.ir import graphsurgeon
+from rkpatch.ir.nodes import Constant, Library, Names, Node, Value, Variable, upstream
 
-if TYPE_CHECKING:
-    from rkpatch.rewrite.builder import Builder
+_last_viewed: ContextVar[Graph | None] = ContextVar("last_viewed", default=None)
 
-Dims = tuple[int | str | None, ...]
 
-active_builder: ContextVar[Builder] = ContextVar("active_builder")
+def _field(name: str) -> Any:
+    """A field that a graphsurgeon script reads and writes in graphsurgeon's form, and other code in rkpatch's."""
 
+    def read(graph: Graph) -> Any:
+        try:
+            return graph._fields_for(sys._getframe(1))[name]
+        except AttributeError as error:  # Python would hide it, and call `__getattr__`
+            raise TypeError(f"the graph holds an invalid node or tensor: {error}") from error
 
-def spell_shape(shape: Sequence[object] | None) -> str:
-    """A shape for people. Some exporters write a whole formula for one size."""
-    sizes = ("?" if size is None or len(str(size)) > 24 else str(size) for size in shape or ())
-    return "(no shape)" if shape is None else f"[{','.join(sizes)}]"
+    def write(graph: Graph, value: Any) -> None:
+        graph._fields_for(sys._getframe(1))[name] = list(value) if name in ("inputs", "outputs") else value
 
-
-@functools.lru_cache(4096)
-def _is_fixed(shape: Dims) -> bool:
-    return all(isinstance(size, int) for size in shape)
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
-    def build(self: Value, other: Any) -> Value:
-        operands = (other, self) if reflected else (self, other)
-        return active_builder.get().call(name, *operands)
-
-    return build
-
-
-class Value(gs.Tensor):
-    """A tensor of the graph. Inside a rule, `+ - * / @` on values build nodes."""
-
-    name: str
-    known_dtype: np.dtype | None = None
-    known_shape: Dims | None = None
-    info: onnx.ValueInfoProto | None = None  # what the file says beyond a tensor's type: notes, sequence types
-    is_output = False
-    range: tuple[float, float] | None = None  # lowest and highest element over the dataset, where there is one
-
-    __array_ufunc__ = None  # so that `array * value` builds a node
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__  # graphsurgeon compares names
-    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
-    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
-
-    def __neg__(self) -> Value:
-        return self * -1  # every chip has Mul; not every chip has Neg
-
-    def __bool__(self) -> bool:
-        """False for an optional input or output that is left out."""
-        return bool(self.name)
-
-    def __repr__(self) -> str:
-        return f"{self.name}: {self.known_dtype}{spell_shape(self.known_shape)}"
-
-    __str__ = __repr__
-
-    @property
-    def is_static(self) -> bool:
-        return self.known_shape is not None and _is_fixed(self.known_shape)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The static shape. Asking for one that is not known declines the rule."""
-        if not self.is_static:
-            raise Decline(f"the shape of {self.name} is not fixed")
-        return self.known_shape  # type: ignore[return-value]
-
-    @property
-    def dtype(self) -> np.dtype:
-        if self.known_dtype is None:
-            raise Decline(f"the type of {self.name} is not known")
-        return self.known_dtype
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape if self.known_shape is None else self.known_shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def is_constant(self) -> bool:
-        return isinstance(self, Constant)
-
-    @property
-    def values(self) -> np.ndarray:
-        """A constant's elements, read-only. Asking for those of a computed value declines the rule."""
-        raise Decline(f"{self.name} is not a constant")
-
-    @property
-    def producer(self) -> Node | None:
-        return self.inputs[0] if self.inputs else None
-
-    @property
-    def node(self) -> Node:
-        """The producer. Asking for that of an input or a weight declines the rule."""
-        if not self.inputs:
-            raise Decline(f"no node computes {self.name}")
-        return self.inputs[0]
-
-    @property
-    def readers(self) -> list[Node]:
-        return list(dict.fromkeys(self.outputs))
-
-    @property
-    def is_used(self) -> bool:
-        """Whether a node reads it, or it is an output of the model."""
-        return self.is_output or bool(self.outputs)
-
-
-class Variable(Value, gs.Variable):
-    """A value that is fed or computed. One with no name stands for an optional input or output left out."""
-
-    def __init__(self, name: str = "", dtype: np.dtype | None = None, shape: Dims | None = None) -> None:
-        self.name, self.known_dtype, self.known_shape = name, dtype, shape
-        self.inputs = SynchronizedList(self, "outputs", [])
-        self.outputs = SynchronizedList(self, "inputs", [])
-
-
-class Constant(Value, gs.Constant):
-    """A weight. One that came from a file stays in the file's form, and a large one stays on disk."""
-
-    def __init__(self, name: str, data: np.ndarray | Stored) -> None:
-        gs.Constant.__init__(self, name, data)
-        self.data, self.known_dtype, self.known_shape = data, data.dtype, tuple(data.shape)
-
-    @property
-    def values(self) -> np.ndarray:
-        view = (self.data.load() if isinstance(self.data, Stored) else self.data).view()
-        view.flags.writeable = False
-        return view
-
-
-@dataclass
-class Library:
-    """What gives a meaning to a model's non-standard operators. Functions are keyed by domain, name and overload."""
-
-    versions: dict[str, int] = field(default_factory=dict)
-    functions: dict[tuple[str, str, str], onnx.FunctionProto] = field(default_factory=dict)
-    references: dict[tuple[str, str], Callable[..., Any]] = field(default_factory=dict)
-
-
-class Node(gs.Node):
-    """One operator. Each node knows the opset that it is written in, so a graph can change opset node by node."""
-
-    op: str
-    name: str
-    domain: str
-    attrs: dict[str, Any]
-    inputs: list[Value]
-    outputs: list[Value]
-
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-
-    def __init__(
-        self,
-        op: str,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value],
-        attrs: dict[str, Any],
-        *,
-        name: str,
-        opset: int,
-        library: Library,
-        domain: str = "",
-        captures: dict[str, Value] | None = None,
-        source: onnx.NodeProto | None = None,
-        origin: str = "",
-    ) -> None:
-        super().__init__(op, name, attrs, list(inputs), list(outputs), domain)
-        self.opset, self.library = opset, library
-        self.source = source  # the node as it was read, for its notes and its attributes' types
-        self.origin = origin or name  # the node of the user's model that this one stems from
-        # Outer values that the node's subgraphs read, and the names by which they know them.
-        self.capture_names = list(captures or {})
-        self.captured: list[Value] = SynchronizedList(self, "outputs", (captures or {}).values())
-
-    def __repr__(self) -> str:
-        return f"{self.name} ({self.kind})"
-
-    __str__ = __repr__
-
-    @property
-    def kind(self) -> str:
-        return f"{self.domain}::{self.op}" if self.domain else self.op
-
-    @property
-    def schema(self) -> onnx.defs.OpSchema | None:
-        return None if self.domain else schemas.find(self.op, self.opset)
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The default of each attribute that has one."""
-        schema = self.schema
-        return {k: v for k, v in schemas.defaults(schema).items() if k in schemas.attributes(schema)} if schema else {}
-
-    @property
-    def function(self) -> onnx.FunctionProto | None:
-        return self.library.functions.get((self.domain, self.op, self.source.overload if self.source else ""))
-
-    @property
-    def bodies(self) -> list[onnx.GraphProto]:
-        return [value for value in self.attrs.values() if isinstance(value, onnx.GraphProto)]
-
-    @property
-    def opsets(self) -> range:
-        """The opsets in which this node, as it is written, means what it means now."""
-        if self.bodies or self.function:
-            return range(self.opset, self.opset + 1)
-        return schemas.lifetime(self.op, self.opset) if self.schema else schemas.ALL_OPSETS
-
-    @property
-    def reads(self) -> list[Value]:
-        return [value for value in (*self.inputs, *self.captured) if value.name]
-
-    @property
-    def writes(self) -> list[Value]:
-        return [value for value in self.outputs if value.name]
-
-    @property
-    def output(self) -> Value:
-        return self.outputs[0]
-
-    @property
-    def is_linked(self) -> bool:
-        return bool(self.outputs)
-
-    def input(self, name: str) -> Value | None:
-        """The input that the operator's schema calls `name`, or None if it is left out."""
-        index = schemas.input_index(self.schema, name) if self.schema else None
-        return self.inputs[index] or None if index is not None and index < len(self.inputs) else None
-
-    def arg(self, name: str, default: Any = None) -> Any:
-        """The Python value of `name`, whether this opset makes it an attribute or a constant input.
-
-        One that is left out gives the schema's default, or else `default`. One that is computed declines the rule.
-        """
-        if (value := self.input(name)) is not None:
-            return value.values.tolist()
-        found = schemas.attribute(self.schema, self.attrs, name)
-        if isinstance(found, onnx.TensorProto):
-            return onnx.numpy_helper.to_array(found)
-        return default if found is None else found
-
-    def unlink(self) -> None:
-        for side in (self.inputs, self.captured, self.outputs):
-            side.clear()
-
-
-class Names:
-    """Hands out names that nothing in a graph has had."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken, self._counts = set(taken), Counter[str]()
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._counts[stem] += 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._taken.add(name)
-        return name
+    return property(read, write)
 
 
 class Graph(gs.Graph):
     """A model. `shell` is its ModelProto without nodes, weights and types: all that rewriting leaves alone."""
 
-    nodes: list[Node]
-    inputs: list[Value]
-    outputs: list[Value]
-    opset: int
+    nodes: list[Node] = _field("nodes")
+    inputs: list[Value] = _field("inputs")
+    outputs: list[Value] = _field("outputs")
+    opset: int = _field("opset")
+
+    _view: gs.Graph | None = None  # the same nodes in graphsurgeon's form, while a script works on them
+    _is_edited = False  # by a script, since the last `sort`
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __repr__ = object.__repr__
+    __setattr__ = object.__setattr__  # graphsurgeon's would hide the caller from `_field`
 
     def __init__(
         self,
@@ -311,10 +60,16 @@ class Graph(gs.Graph):
         library: Library,
         shell: onnx.ModelProto,
     ) -> None:
-        super().__init__(list(nodes), list(inputs), opset=opset)
+        self.nodes, self.inputs, self.outputs, self.opset = list(nodes), list(inputs), [], opset
         self.library, self.shell = library, shell
         self.set_outputs(outputs)
         self.names = Names([node.name for node in self.nodes] + [value.name for value in self.values()])
+
+    def __getattr__(self, name: str) -> Any:
+        """graphsurgeon's other fields, and the functions of `gs.Graph.register`."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._open_view(), name)
 
     def set_outputs(self, outputs: Sequence[Value]) -> None:
         for value in self.outputs:
@@ -329,15 +84,24 @@ class Graph(gs.Graph):
 
     def sort(self) -> None:
         """Bring `nodes` up to date with the links: in an order that runs, and with nothing that no output needs."""
+        if not all(isinstance(node, Node) for node in self.nodes):  # a script was given the list, not the graph
+            self._open_view()
         needed = set(upstream(self.outputs))
+        if self._is_edited:
+            graphsurgeon.check_links(self, needed)
         read = dict.fromkeys(value for node in needed for value in (*node.reads, *node.writes))
         for node in [*self.nodes, *(reader for value in read for reader in value.readers)]:
             if node not in needed:
                 node.unlink()
         self.nodes = upstream([*(node.writes[0] for node in self.nodes if node in needed), *self.outputs])
+        if self._is_edited:
+            self._is_edited = False
+            graphsurgeon.infer_types(self)
 
     def copy(self) -> Graph:
         """A copy that shares only the weights' bytes."""
+        if graphsurgeon.is_script(sys._getframe(1)):
+            return self._open_view().copy()
         twins: dict[Value, Value] = {}
         for value in self.values():
             twin = Constant(value.name, value.data) if isinstance(value, Constant) else Variable(value.name)
@@ -367,20 +131,42 @@ class Graph(gs.Graph):
         inputs, outputs = twins_of(self.inputs), twins_of(self.outputs)
         return Graph(nodes, inputs, outputs, opset=self.opset, library=self.library, shell=self.shell)
 
+    def _compute_constant_outputs(self) -> None:
+        """A weight that is a graph output gets an Identity node, which a target can check and a rule can replace."""
+        results: dict[Value, Value] = {}
+        for weight in dict.fromkeys(value for value in self.outputs if value.is_constant):
+            result = results[weight] = Variable(weight.name, weight.dtype, weight.shape)
+            weight.name, name = self.names.fresh(f"{weight.name}_value"), self.names.fresh("Identity")
+            Node("Identity", [weight], [result], {}, name=name, opset=self.opset, library=self.library)
+        self.set_outputs([results.get(value, value) for value in self.outputs])
 
-def upstream(values: Iterable[Value], stop: Container[Value] = ()) -> list[Node]:
-    """The nodes that compute `values` from `stop`, in an order that runs."""
-    done: dict[Node, None] = {}
-    open_nodes: set[Node] = set()
-    stack: list[Value | Node] = list(values)[::-1]
-    while stack:
-        item = stack.pop()
-        if isinstance(item, Node):
-            open_nodes.remove(item)
-            done[item] = None
-        elif item not in stop and (node := item.producer) and node not in done:
-            if node in open_nodes:
-                raise UsageError(f"The graph has a cycle through {node}, so it cannot run. Export the model again.")
-            open_nodes.add(node)
-            stack += [node, *reversed(node.reads)]
-    return list(done)
+    def _fields_for(self, caller: FrameType) -> dict[str, Any]:
+        """The two forms disagree, for example on a shape that is not known, so the caller decides which is used."""
+        if graphsurgeon.is_script(caller):
+            self._open_view()
+        elif self._view is not None and graphsurgeon.is_rkpatch(caller):
+            self._close_view()
+        return self.__dict__ if self._view is None else self._view.__dict__
+
+    def _open_view(self) -> gs.Graph:
+        if self._view is None:
+            self._view = graphsurgeon.to_view(self)
+            _last_viewed.set(self)
+        return self._view
+
+    def _close_view(self) -> None:
+        view, self._view, self._is_edited = self._view, None, True
+        _last_viewed.set(None)
+        graphsurgeon.from_view(view, self)
+        self._compute_constant_outputs()
+
+
+@gs.Graph.register()
+def sort(graph: gs.Graph) -> None:
+    """A pass may set `job.graph` to a new graph, from `copy` or `gs.import_onnx`. That becomes a Graph here."""
+    if (original := _last_viewed.get()) is None:
+        raise TypeError("job.graph was replaced by a graph that was not made from it")
+    view = gs.Graph()
+    view.__dict__, graph.__dict__ = vars(graph), vars(original) | {"_view": view}
+    graph.__class__ = Graph
+    graph.sort()

@@ -9,7 +9,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from rkpatch.ir.graph import Node, Value
+from rkpatch.ir.nodes import Node, Value
 
 ANY = "*"
 COMMUTATIVE = {"Add", "Mul", "Max", "Min", "Sum", "And", "Or", "Xor", "Equal"}

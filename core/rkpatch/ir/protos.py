@@ -6,7 +6,6 @@ so this module makes and reads its objects itself.
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
@@ -17,19 +16,18 @@ from google.protobuf.message import Message
 
 from rkpatch.errors import UsageError
 from rkpatch.ir import schemas
-from rkpatch.ir.graph import Constant, Dims, Graph, Library, Names, Node, Value, Variable
-from rkpatch.ir.tensors import Extent, Stored, densify
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Constant, Library, Names, Node, Value, Variable
+from rkpatch.ir.tensors import FIRST_IR_WITH_PLAIN_WEIGHTS, Extent, Stored, densify, read_type
 
 M = TypeVar("M", bound=Message)
-STANDARD = ("", "ai.onnx")
 DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
-FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, each weight must be listed as an input too
 
 
 def to_graph(model: onnx.ModelProto, left_out: Mapping[str, Extent | Stored | np.ndarray] | None = None) -> Graph:
     """Read a model. `left_out` has the data of the weights that were left out of it."""
     body, left_out = model.graph, left_out or {}
-    versions = {("" if item.domain in STANDARD else item.domain): item.version for item in model.opset_import}
+    versions = {("" if item.domain in schemas.DOMAINS else item.domain): item.version for item in model.opset_import}
     opset = versions.pop("", schemas.NEWEST)
     library = Library(versions, {(item.domain, item.name, item.overload): item for item in model.functions})
 
@@ -49,7 +47,7 @@ def to_graph(model: onnx.ModelProto, left_out: Mapping[str, Extent | Stored | np
             if name in scope:
                 raise UsageError(f"The tensor {name} is defined twice, so the model is not valid. Export it again.")
             is_weight = (held := constant_of(proto)) is not None and name not in output_names
-            scope[name] = Constant(name, Stored(held)) if held and is_weight else Variable(name)
+            scope[name] = Constant(name, Stored(held, node=proto.name)) if held and is_weight else Variable(name)
             if name in declared and not is_weight:
                 declare(scope[name], declared[name])
 
@@ -63,21 +61,9 @@ def to_graph(model: onnx.ModelProto, left_out: Mapping[str, Extent | Stored | np
     shell = without(model, "graph", "functions")
     shell.graph.CopyFrom(without(body, "node", "initializer", "sparse_initializer", "input", "output", "value_info"))
     graph = Graph(nodes, inputs, outputs, opset=opset, library=library, shell=shell)
-    graph.set_outputs(list(map(functools.cache(lambda value: _computed(value, graph)), outputs)))
+    graph._compute_constant_outputs()
     graph.sort()
     return graph
-
-
-def _computed(output: Value, graph: Graph) -> Value:
-    """A weight that is an output gets a node, for a target to judge and a rule to replace."""
-    if not output.is_constant:
-        return output
-    result = Variable(output.name, output.dtype, output.shape)
-    output.name = graph.names.fresh(f"{output.name}_value")
-    Node(
-        "Identity", [output], [result], {}, name=graph.names.fresh("Identity"), opset=graph.opset, library=graph.library
-    )
-    return result
 
 
 def to_node(
@@ -95,7 +81,7 @@ def to_node(
         name=name,
         opset=opset,
         library=library,
-        domain="" if proto.domain in STANDARD else proto.domain,
+        domain="" if proto.domain in schemas.DOMAINS else proto.domain,
         captures=dict(zip(captures, values(captures))),
         source=proto,
         origin=origin,
@@ -114,7 +100,7 @@ def weights(body: onnx.GraphProto) -> list[onnx.TensorProto]:
 
 def constant_of(proto: onnx.NodeProto) -> onnx.TensorProto | None:
     """The tensor that a Constant node holds, in whichever attribute."""
-    if proto.op_type != "Constant" or proto.domain not in STANDARD or len(proto.attribute) != 1:
+    if proto.op_type != "Constant" or proto.domain not in schemas.DOMAINS or len(proto.attribute) != 1:
         return None
     value = onnx.helper.get_attribute_value(proto.attribute[0])
     if isinstance(value, onnx.SparseTensorProto):
@@ -165,16 +151,6 @@ def declare(value: Value, info: onnx.ValueInfoProto) -> Value:
     value.info = info
     value.known_dtype, value.known_shape = read_type(info.type)
     return value
-
-
-def read_type(proto: onnx.TypeProto) -> tuple[np.dtype | None, Dims | None]:
-    tensor = proto.tensor_type
-    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if tensor.elem_type else None
-    dims = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    )
-    return dtype, dims if tensor.HasField("shape") else None
 
 
 def type_of(value: Value) -> onnx.TypeProto:

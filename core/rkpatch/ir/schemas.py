@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
+DOMAINS = ("", "ai.onnx")  # the two names of the standard domain
 NEWEST = onnx.defs.onnx_opset_version()
 OPTIONAL = OpSchema.FormalParameterOption.Optional
 ALL_OPSETS = range(1, NEWEST + 1)

@@ -1,4 +1,4 @@
-"""Weights as a file holds them."""
+"""Weights and tensor types as a file holds them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from onnx_graphsurgeon.ir.tensor import LazyValues
 LARGE = 1 << 16  # bytes from which a weight stays on disk
 MAX_TENSOR_BYTES = 1 << 32
 CHUNK = 1 << 24
+FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, each weight must be listed as an input too
+
+Dims = tuple[int | str | None, ...]
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Extent:
 class Stored(LazyValues):
     """A TensorProto that is written back as it was read. With an `extent`, its raw data is still on disk."""
 
-    def __init__(self, tensor: onnx.TensorProto, extent: Extent | None = None) -> None:
+    def __init__(self, tensor: onnx.TensorProto, extent: Extent | None = None, node: str | None = None) -> None:
         self.tensor, self.extent = tensor, extent
+        self.node = node  # the name of the Constant node that held it, if it was not an initializer
         self.shape = tuple(tensor.dims)
         self.dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
@@ -53,6 +57,16 @@ class Stored(LazyValues):
         if self.extent:
             tensor.raw_data = b"".join(self.extent.chunks())
         return tensor
+
+
+def read_type(proto: onnx.TypeProto) -> tuple[np.dtype | None, Dims | None]:
+    tensor = proto.tensor_type
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if tensor.elem_type else None
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+    return dtype, dims if tensor.HasField("shape") else None
 
 
 def is_native(dtype: np.dtype) -> bool:

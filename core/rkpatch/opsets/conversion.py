@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from rkpatch.errors import Decline, require
 from rkpatch.ir import schemas
-from rkpatch.ir.graph import Value, Variable
+from rkpatch.ir.nodes import Value, Variable
 from rkpatch.opsets import versions
 from rkpatch.opsets.versions import Arguments, python
 

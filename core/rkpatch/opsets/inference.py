@@ -9,7 +9,7 @@ import onnx
 
 from rkpatch.errors import UsageError, summarize
 from rkpatch.ir import protos
-from rkpatch.ir.graph import Node, Value
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.tensors import LARGE
 from rkpatch.opsets import versions
 from rkpatch.runtime import execution

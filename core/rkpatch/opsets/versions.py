@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rkpatch.ir.graph import Value
+from rkpatch.ir.nodes import Value
 
 Arguments = dict[str, Any]  # by the schema's names: values, lists of values, or Python data
 

@@ -17,7 +17,8 @@ from rkpatch.errors import UsageError, suggest
 from rkpatch.io import reader, size_limits
 from rkpatch.io.reader import ModelSource
 from rkpatch.ir import protos
-from rkpatch.ir.graph import Graph, spell_shape
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import spell_shape
 from rkpatch.job.job import Job, Pass, Progress, Stage
 from rkpatch.job.report import Obstacle, Report
 from rkpatch.opsets import inference

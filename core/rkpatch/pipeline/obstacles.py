@@ -6,7 +6,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from rkpatch.ir.graph import Graph, Node, Value
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.job.report import Obstacle, Placed
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule

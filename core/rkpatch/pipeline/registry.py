@@ -22,7 +22,7 @@ import pluggy
 
 from rkpatch import hooks
 from rkpatch.errors import Decline, UsageError, suggest, summarize
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.job.commands import Command
 from rkpatch.job.job import Pass
 from rkpatch.options.options import PathLike

@@ -15,7 +15,8 @@ from onnx.defs import OpSchema
 
 from rkpatch.errors import Decline, require, suggest
 from rkpatch.ir import protos, schemas
-from rkpatch.ir.graph import Constant, Graph, Node, Value, Variable, active_builder
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Constant, Node, Value, Variable, make_node
 from rkpatch.ir.tensors import Stored
 from rkpatch.opsets import conversion, inference
 from rkpatch.opsets.versions import Arguments
@@ -38,6 +39,8 @@ class Builder:
         self._weights: dict[bytes, Value] = {}
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
+        if op.startswith("_"):  # `copy` looks for special methods, and a suggestion is slow to make
+            raise AttributeError(op)
         if not schemas.history(op):
             known = sorted(schema.name for schema in onnx.defs.get_all_schemas())
             raise AttributeError(f"ONNX has no operator {op}{suggest(op, known)}")
@@ -45,8 +48,8 @@ class Builder:
 
     def at(self, opset: int) -> Builder:
         """The same builder, whose calls mean what `opset` says: `op.at(11).Softmax(x)`."""
-        other = Builder.__new__(Builder)
-        vars(other).update(vars(self), _meaning=opset)
+        other = copy.copy(self)  # it shares the list of new nodes
+        other._meaning = opset
         return other
 
     def call(self, op: str, /, *inputs: Any, outputs: int | Sequence[bool] | None = None, **named: Any) -> Any:
@@ -126,7 +129,7 @@ class Builder:
         opset, protos_ = node.opset, list(body.node)
         if isinstance(body, onnx.FunctionProto):
             formals, results = list(body.input), list(body.output)
-            opset = next((item.version for item in body.opset_import if item.domain in protos.STANDARD), opset)
+            opset = next((item.version for item in body.opset_import if item.domain in schemas.DOMAINS), opset)
             protos_ = _with_attributes(body, node)
             scope |= {name: Variable() for name in formals}
         else:
@@ -146,14 +149,14 @@ class Builder:
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:
         """Let `+ - * / @` on values build nodes here, and leave none behind if the block raises."""
-        token = active_builder.set(self)
+        token = make_node.set(self.call)
         try:
             yield self
         except BaseException:
             self.discard()
             raise
         finally:
-            active_builder.reset(token)
+            make_node.reset(token)
 
     def discard(self) -> None:
         for node in self.nodes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Sequence
 
-from rkpatch.ir.graph import Graph, Node
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node
 from rkpatch.opsets import inference
 from rkpatch.rewrite import sketches
 from rkpatch.rewrite.builder import Builder

@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from rkpatch.errors import UsageError, require
 from rkpatch.io.reader import TEXT_SUFFIX
 from rkpatch.ir import schemas
-from rkpatch.ir.graph import Node, Value
-from rkpatch.ir.protos import STANDARD, all_nodes
+from rkpatch.ir.nodes import Node, Value
+from rkpatch.ir.protos import all_nodes
+from rkpatch.ir.schemas import DOMAINS
 from rkpatch.options.options import PathLike
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.rules import Rule, rule
@@ -74,4 +75,4 @@ def _as_rule(function: onnx.FunctionProto, file: Path) -> Rule:
     replace.__name__ = function.name
     formula = function.doc_string or ", ".join(node.op_type for node in function.node)
     replace.__doc__ = f"{formula}\n\nFrom {file}:\n\n{onnx.printer.to_text(function)}"
-    return rule(function.name, domain="" if function.domain in STANDARD else function.domain)(replace)
+    return rule(function.name, domain="" if function.domain in DOMAINS else function.domain)(replace)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rkpatch.errors import Decline, require, summarize
-from rkpatch.ir.graph import Graph, Node, Value, upstream
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node, Value, upstream
 from rkpatch.ir.patterns import ANY, Match
 from rkpatch.opsets import inference
 from rkpatch.rewrite.builder import Builder

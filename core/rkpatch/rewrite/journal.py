@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rkpatch.ir.graph import Node, Value
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.rewrite.builder import Builder
 
 

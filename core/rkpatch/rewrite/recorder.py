@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.ir.patterns import ANY, Match
 from rkpatch.rewrite.records import Chain, Dropped, Rewrite
 from rkpatch.rewrite.rules import Rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.rewrite.rules import Rule
 from rkpatch.rewrite.sketches import Box
 from rkpatch.target.findings import Cost

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from rkpatch.ir.graph import Value
+from rkpatch.ir.nodes import Value
 from rkpatch.ir.patterns import Pattern
 
 Replacement = Value | Sequence[Value | None] | None

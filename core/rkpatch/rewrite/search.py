@@ -6,7 +6,7 @@ import logging
 from collections.abc import Hashable, Sequence
 
 from rkpatch.errors import Decline
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.ir.patterns import Match
 from rkpatch.rewrite.guard import Cycle, Faulty, Guard, Stack
 from rkpatch.rewrite.journal import Journal

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rkpatch.ir.graph import Node, Value, spell_shape, upstream
+from rkpatch.ir.nodes import Node, Value, spell_shape, upstream
 
 MOST = 16
 

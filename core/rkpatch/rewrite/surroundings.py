@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from rkpatch.ir.graph import Constant, Node, Value, Variable
+from rkpatch.ir.nodes import Constant, Node, Value, Variable
 from rkpatch.ir.patterns import Match
 from rkpatch.target.findings import Finding
 from rkpatch.verify.replacement import SMALL, signature

@@ -17,7 +17,8 @@ import onnx
 from rkpatch.errors import UsageError, summarize
 from rkpatch.io.writer import is_large
 from rkpatch.ir import protos, schemas
-from rkpatch.ir.graph import Graph, Node, Value, upstream
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node, Value, upstream
 
 # ONNX Runtime's builds report to Microsoft unless told not to. Child processes inherit this.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rkpatch.ir.graph import Graph, Node, Value, upstream
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node, Value, upstream
 from rkpatch.runtime import execution
 from rkpatch.runtime.execution import Arrays, CannotRun, Sample
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rkpatch.errors import Decline
-from rkpatch.ir.graph import Node, Value
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.patterns import Pattern
 
 FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, set, zip, math.prod)}

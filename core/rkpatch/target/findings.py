@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 
 
 class Severity(enum.StrEnum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.opsets.inference import is_miscounted
 from rkpatch.target.findings import Check, Cost, Finding, Severity
 from rkpatch.target.profiles import Target

@@ -15,7 +15,7 @@ import onnx
 
 from rkpatch.errors import UsageError, suggest
 from rkpatch.ir import schemas
-from rkpatch.ir.graph import Node
+from rkpatch.ir.nodes import Node
 from rkpatch.target.conditions import Condition, Scope
 from rkpatch.target.findings import Finding, Severity
 

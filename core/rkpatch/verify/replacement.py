@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch.ir.graph import Node, Value, upstream
+from rkpatch.ir.nodes import Node, Value, upstream
 from rkpatch.runtime import execution
 from rkpatch.runtime.compare import allowance, deviation, worst
 from rkpatch.runtime.execution import Arrays, CannotRun
