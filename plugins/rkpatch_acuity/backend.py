@@ -70,10 +70,10 @@ class Acuity(Backend):
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
         """Packing a .nb takes ten times as long as all else, so these are only exported. A probe is quantized too."""
         plain = [_with_plain_names(task) for task in tasks]
-        rehearsal: dict[str, Any] = {"packs": False}
+        export_only: dict[str, Any] = {"packs": False}
         if tasks[0].is_probe:
-            rehearsal["quantize"] = QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"])
-        exits = run_each(DRIVER, plain, [_request(task) | rehearsal for task in plain])
+            export_only["quantize"] = QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"])
+        exits = run_each(DRIVER, plain, [_request(task) | export_only for task in plain])
         return [_read(ended, task) for ended, task in zip(exits, plain)]
 
 
@@ -158,7 +158,7 @@ def _collect(compiled: Compiled, ended: Exit, task: Task, plain: Graph) -> None:
     ):
         for index, entry in enumerate(meta[side].values()):
             number = re.findall(r"n\d+_", entry["name"])[0]
-            name = next(value.name for value, twin in zip(ours, renamed) if twin.name.startswith(number))
+            name = next(value.name for value, plain_value in zip(ours, renamed) if plain_value.name.startswith(number))
             compiled.tensors[name] = {"index": index, "layout": "as in ONNX", "shape": entry["shape"], **_scale(entry)}
 
 

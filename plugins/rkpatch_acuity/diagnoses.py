@@ -5,14 +5,14 @@ from __future__ import annotations
 from functools import partial
 
 from rkpatch import Graph, Node
-from rkpatch_acuity.safe_names import behind_plain_name
+from rkpatch_acuity.safe_names import nodes_for_plain_name
 from rkpatch_build import WRITE_A_RULE, Diagnosis, Facts, by_name
 
 ROCKCHIP = r"RKNNlib | RKNN_mark | RKNN_OP | rknn[./]api | Catch exception when | rknn_toolkit"
 
 
 def _named(facts: Facts, graph: Graph) -> list[Node]:
-    return by_name(facts, graph) or behind_plain_name(facts.get("name", ""), graph)
+    return by_name(facts, graph) or nodes_for_plain_name(facts.get("name", ""), graph)
 
 
 diagnosis = partial(Diagnosis, targets={ROCKCHIP: "rk3399pro", "": "vim3"}, locate=_named)
@@ -52,7 +52,7 @@ DIAGNOSES = [
             "InvalidArgumentError: Input to reshape is a tensor with 204800 values, but the requested shape has 2048",
         ],
         _reshape,
-        advice="`apply` writes shapes that hold for any batch; so does `build`, for a toolkit that calibrates in batches",
+        advice="`apply` writes shapes that work for any batch size; so does `build`, for a toolkit that calibrates in batches",
         locate=_reshaping,
     ),
     diagnosis(
@@ -60,7 +60,7 @@ DIAGNOSES = [
         [r"ConcatOp : Dimension \d in both shapes must be equal"],
         ["ConcatOp : Dimension 0 in both shapes must be equal: shape[0] = [1,1,16] vs. shape[1] = [100,4,16]"],
         "a Concat joins the calibration batch with a constant or a slice that has only one sample",
-        advice="`apply` writes a graph that holds for any batch",
+        advice="`apply` writes a graph that works for any batch size",
         locate=lambda _, graph: [n for n in graph.nodes if n.op == "Concat" and any(x.is_constant for x in n.inputs)],
     ),
     diagnosis(

@@ -65,7 +65,7 @@ def quantize(net: Any, task: Task) -> None:
     Quantization(net).quantize(input_generator_func=samples, iterations=len(task["calibration"]), **task["quantize"])
 
 
-def apart(work: Callable[[], None]) -> None:
+def run_in_fork(work: Callable[[], None]) -> None:
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join()
@@ -78,7 +78,7 @@ def apart(work: Callable[[], None]) -> None:
 def convert(task: Task) -> None:
     if task["quantize"]:
         # A network that has been run cannot always be quantized, and TensorFlow never gives its memory back.
-        apart(lambda: run(load(task), task, task["float_trials"]))
+        run_in_fork(lambda: run(load(task), task, task["float_trials"]))
         net = load(task)
         quantize(net, task)
         run(net, task, task["trials"])

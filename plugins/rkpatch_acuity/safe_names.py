@@ -1,4 +1,4 @@
-"""Names that Acuity can take."""
+"""Rename nodes and tensors, so that Acuity can import them and write them into C."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ def part_similar_names(job: Job) -> bool:
     The importer takes `/Reshape_1` and `Reshape_1` for one name, and fails on the second.
     """
     graph, is_renamed = job.graph, False
-    ends = {*graph.inputs, *graph.outputs}
-    groups: tuple[Sequence[Node | Value], ...] = (graph.nodes, sorted(graph.values(), key=lambda v: v not in ends))
+    interface = {*graph.inputs, *graph.outputs}
+    groups: tuple[Sequence[Node | Value], ...] = (graph.nodes, sorted(graph.values(), key=lambda v: v not in interface))
     for group in groups if job.target.toolchain in IMPORTERS else ():
         taken: set[str] = set()
         for item in group:
-            while (key := re.sub(r"[\W_]+", "_", item.name).strip("_")) in taken and item not in ends:
+            while (key := re.sub(r"[\W_]+", "_", item.name).strip("_")) in taken and item not in interface:
                 item.name, is_renamed = graph.names.fresh(item.name), True
             taken.add(key)
     return is_renamed
@@ -39,7 +39,7 @@ def with_plain_names(graph: Graph) -> Graph:
     return graph
 
 
-def behind_plain_name(name: str, graph: Graph) -> list[Node]:
+def nodes_for_plain_name(name: str, graph: Graph) -> list[Node]:
     """The nodes of the user's model that a plain name in a log may stand for."""
     found = PLAIN.search(name)
     return [node for node in graph.nodes if _stem(node.origin) == found[2]] if found else []

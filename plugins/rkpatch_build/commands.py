@@ -35,12 +35,12 @@ def build_command(
             metavar="NAME:1,3,48,320", help="Pin a shape. Repeat a name for more.", rich_help_panel="The model"
         ),
     ] = None,
-    algorithm: Annotated[str | None, _flag("--algorithm", "NAME", "Of calibration: normal, mmse, ...")] = None,
-    min_cosine: Annotated[float | None, _flag("--min-cosine", "X", "Raise layers' precision until it holds.")] = None,
+    algorithm: Annotated[str | None, _flag("--algorithm", "NAME", "Calibration algorithm: normal, mmse, ...")] = None,
+    min_cosine: Annotated[float | None, _flag("--min-cosine", "X", "Use mixed precision to reach it.")] = None,
     vendor_config: Annotated[list[str] | None, _flag("--vendor-config", "KEY=VALUE", "Passed to `config`.")] = None,
     timeout: Annotated[float, _flag("--timeout", "SECONDS", "For each run of the compiler.")] = steps.TIMEOUT,
     ignore_memory: Annotated[bool, _flag("--ignore-memory", None, "Start even if memory looks short.")] = False,
-    partial: Annotated[bool, typer.Option("--partial", help="Compile despite obstacles; keep a failed file.")] = False,
+    partial: Annotated[bool, typer.Option("--partial", help="Compile despite problems; keep a failed file.")] = False,
     **options: Any,
 ) -> Report:
     """Patch a model, then quantize and compile it with the vendor's own compiler."""
@@ -121,7 +121,7 @@ def probe(
     ops: Annotated[str, typer.Option(metavar="A,B", help="Measure only these operators, and keep the rest.")] = "",
     plugin: PluginFlag = None,
 ) -> None:
-    """Compile small graphs of every operator, and write what the compiler makes of them as a target profile."""
+    """Compile small graphs of every operator, and write the results as a target profile."""
     registry = Registry(plugin or ())
     bench = Bench.of(registry.target(target), registry, toolkit_version)
     release = (target.lower(), bench.toolchain.version)

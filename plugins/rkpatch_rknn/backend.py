@@ -64,7 +64,9 @@ class Rknn2(Backend):
             disabled.write_text(" ".join([*rules, faulty[0]]))
         _check_settings(ended)
         compiled = _read(ended, task)
-        compiled.notes = [f"the compiler's optimiser crashed in its rule {rule}, so that is left out" for rule in rules]
+        compiled.notes = [
+            f"the compiler's optimiser crashed in its rule {rule}, so that rule is disabled" for rule in rules
+        ]
         return compiled
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
@@ -86,7 +88,7 @@ def _read(ended: Exit, task: Task) -> Compiled:
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
-            cause = f"{layer.op} falls to the CPU, where {task.target.name}'s runtime has no kernel for it"
+            cause = f"{layer.op} falls back to the CPU, where {task.target.name}'s runtime has no kernel for it"
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
@@ -111,14 +113,14 @@ def _request(task: Task) -> dict[str, Any]:
         dataset = task.folder / "dataset.txt"
         lines = (" ".join(str(path.relative_to(task.folder)) for path in sample) for sample in largest.calibration)
         dataset.write_text("\n".join(lines) + "\n")
-    raised = [node for node in task.graph.nodes if node.name in set(task.raised)]
+    kept = [node for node in task.graph.nodes if node.name in set(task.raised)]
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
         "config": settings | dict(task.settings),
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",
-        "raised": [node.name for node in raised] + [value.name for node in raised for value in node.writes],
+        "float16": [node.name for node in kept] + [value.name for node in kept for value in node.writes],
         "trials": [
             {"inputs": sample, "result": path}
             for variant, paths in zip(task.variants, task.results)

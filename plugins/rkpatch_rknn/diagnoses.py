@@ -81,7 +81,7 @@ CONVERSION = [
         ["ValueError: The input 0 of NonZero('y') need to be constant! It will cause the graph to be a dynamic graph!"],
         "{op} gives a shape or a scale that depends on the data, which no NPU can run",
         APPLY + " --split",
-        "--split hands the host what cannot be mended",
+        "--split runs the unsupported operators on the host",
     ),
     Diagnosis(
         "custom operator",
@@ -94,7 +94,7 @@ CONVERSION = [
         ],
         "{op} is a custom operator, which the toolkit does not know",
         "rkpatch check {model} --target {target}",
-        "if no bundled rule mends it, write one: docs/tutorial.md",
+        "if no bundled rule fixes it, write one: docs/tutorial.md",
     ),
     Diagnosis(
         "no kernel",
@@ -138,7 +138,7 @@ CONVERSION = [
         ],
         "the compiler's optimiser crashed in its rule {rule}",
         "rkpatch build {model} --target {target} -o model.rknn" + NORMALIZED,
-        "`build` rewrites the forms that are known to do this, and else leaves the rule out",
+        "`build` rewrites the forms that are known to do this, and otherwise disables the rule",
         status="crash",
     ),
     Diagnosis(
@@ -241,7 +241,7 @@ ON_THE_BOARD = [
             "E RKNN: Unsupport CPU op: ReduceL2 in this librknnrt.so",
             "E RKNN: unsupport cpu Transpose op, op name: Transpose:/Transpose in current",
         ],
-        "{op} fell to the CPU, and the board's runtime has no kernel for it",
+        "{op} fell back to the CPU, and the board's runtime has no kernel for it",
         advice="add --toolkit-version 2.3.2 if the board's runtime is that old or older; if the operator stays, "
         "list it under no_kernel in a profile of your own (docs/targets.md)",
         targets=BOARD,

@@ -14,7 +14,7 @@ import onnx
 from rknn.api import RKNN
 from rkpatch_serving import serve
 
-MOVES = {"Concat", "Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
+LAYOUT_OPERATORS = {"Concat", "Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
 
 
 def must(status: int, step: str) -> None:
@@ -34,13 +34,13 @@ def load(task: dict[str, Any]) -> Any:
 
 
 def build(task: dict[str, Any]) -> Any:
-    if not task["raised"]:
+    if not task["float16"]:
         rknn = load(task)
         must(rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"]), "build")
         return rknn
     stem = Path(task["model"]).stem
-    calibrated, edited = Path(f"{stem}.quantization.cfg"), Path("raised.cfg")
-    if not calibrated.exists():  # an earlier attempt's calibration serves again
+    calibrated, edited = Path(f"{stem}.quantization.cfg"), Path("mixed_precision.cfg")
+    if not calibrated.exists():  # an earlier attempt's calibration is reused
         first = load(task)
         must(first.hybrid_quantization_step1(dataset=task["dataset"]), "hybrid_quantization_step1")
         first.release()
@@ -49,7 +49,7 @@ def build(task: dict[str, Any]) -> Any:
 
     yaml = YAML(typ="safe")  # the round-trip kind rounds the scales, which the toolkit refuses
     settings = yaml.load(calibrated)
-    tensors = raised_tensors(onnx.load(f"{stem}.model", load_external_data=False).graph, set(task["raised"]))
+    tensors = float16_tensors(onnx.load(f"{stem}.model", load_external_data=False).graph, set(task["float16"]))
     chosen = {name: "float16" for name in tensors if name in settings["quantize_parameters"]}
     settings["custom_quantize_layers"] = {**(settings["custom_quantize_layers"] or {}), **chosen}
     yaml.dump(settings, edited)
@@ -58,20 +58,20 @@ def build(task: dict[str, Any]) -> Any:
     return rknn
 
 
-def raised_tensors(graph: Any, raised: set[str]) -> list[str]:
-    """The toolkit's own tensors that stand for ours. It renames by adding a suffix, and puts moves in between."""
+def float16_tensors(graph: Any, wanted: set[str]) -> list[str]:
+    """The toolkit's own tensors for the wanted names. It adds suffixes to names, and inserts layout operators."""
 
     def is_ours(name: str) -> bool:
-        return name in raised or any(name[: cut.start()] in raised for cut in re.finditer(r"[-_#]2?[a-z]", name))
+        return name in wanted or any(name[: cut.start()] in wanted for cut in re.finditer(r"[-_#]2?[a-z]", name))
 
     outputs = {value.name for value in graph.output}
     chosen: dict[str, None] = {}
     for node in graph.node:
-        follows = node.op_type in MOVES and any(name in chosen for name in node.input)
+        follows = node.op_type in LAYOUT_OPERATORS and any(name in chosen for name in node.input)
         if follows or any(map(is_ours, [node.name, *node.output])):
             chosen.update(dict.fromkeys(node.output))
     conversions = [node for node in graph.node if node.op_type == "exDataConvert"]
-    # The conversions at the model's ends are the toolkit's to place; the tensor inside each goes by the outer name.
+    # The toolkit places the conversions at graph inputs and outputs itself, and knows each by its outer name.
     inner = {name for node in conversions for name in (node.input if node.output[0] in outputs else node.output)}
     return [name for name in chosen if name not in inner]
 

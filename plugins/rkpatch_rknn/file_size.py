@@ -40,7 +40,7 @@ def tall_input(node: Node) -> Iterator[Finding]:
 
 @graph_pass(Stage.FINISH)
 def repack_tall_inputs(job: Job) -> bool:
-    """Let such an input meet a CPU layer first: a Pad by its edge, which a Slice takes off again."""
+    """Put a CPU layer first on an input that the NPU would repack by rows: an edge Pad, which a Slice undoes."""
     if job.target.toolchain != Rknn2.name or not job.target.runs_on_cpu("Pad"):
         return False
     inputs = [x for x in job.graph.inputs if _is_tall_input(x) and not all(map(_is_on_cpu, x.readers))]

@@ -1,4 +1,4 @@
-"""Inputs and outputs that rknn-toolkit2 drops without a word, so that the others change places."""
+"""Graph inputs and outputs that rknn-toolkit2 drops silently, which changes the positions of the others."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ SMALL = 4096  # elements up to which a weight is read to see whether it is zero
 
 @graph_pass(Stage.SIMPLIFY)
 def fold_products_with_zero(job: Job) -> bool:
-    """The compiler folds these itself, and crashes if an input is then left unused. Done here, that input is seen."""
+    """The compiler folds these itself, and crashes if an input is then left unused. Folding here finds that input."""
     nodes = [node for node in job.graph.nodes if job.target.toolchain == Rknn2.name and _is_zero_product(node)]
     for node in filter(lambda node: node.is_linked, nodes):
         op = Builder(job.graph, node)
@@ -28,7 +28,7 @@ def drop_unused_inputs(job: Job) -> bool:
     unused = [x for x in job.graph.inputs if job.target.toolchain == Rknn2.name and not x.readers and not x.is_output]
     for value in unused:
         job.graph.inputs.remove(value)
-        job.report.interface.append(f"input {value.name} is gone: nothing reads it, and the compiler would drop it")
+        job.report.interface.append(f"input {value.name} is removed: nothing reads it, and the compiler would drop it")
     return bool(unused)
 
 

@@ -13,7 +13,7 @@ TABLE = "Network Layer Information Table"
 WEIGHTS_TABLE = "Const Tensor Information Table"
 WEIGHT = re.compile(r"\] (\d+) .*\| .* (0x\w+) *$", re.MULTILINE)
 LAYER = re.compile(r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?\s\w*:(.*?) *$", re.MULTILINE)
-ENDS = ("InputOperator", "OutputOperator")
+IO_OPERATORS = ("InputOperator", "OutputOperator")
 ANALYSIS = re.compile(r"^\[(\w+)\] +(.+?) +(-?\d\.\d+) \|", re.MULTILINE)
 PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)", re.MULTILINE)
 
@@ -28,7 +28,9 @@ def read_layers(log: str) -> tuple[list[Layer], dict[str, str]]:
         Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number])
         for number, op, dtype, device, cycles, name in LAYER.findall(table)
     ]
-    return [row for row in rows if row.op not in ENDS], {row.name: row.dtype for row in rows if row.op in ENDS}
+    return [row for row in rows if row.op not in IO_OPERATORS], {
+        row.name: row.dtype for row in rows if row.op in IO_OPERATORS
+    }
 
 
 def read_errors(analysis: str, graph: Graph) -> list[LayerError]:
@@ -41,5 +43,5 @@ def read_errors(analysis: str, graph: Graph) -> list[LayerError]:
 
 
 def phase(text: str) -> str:
-    """A word on what the compiler is doing, if these lines tell."""
+    """The compiler's current step, if these lines name one."""
     return "".join(" ".join(filter(None, found)) for found in PHASE.findall(text)[-1:])

@@ -46,7 +46,7 @@ rknn = RKNN()
 try:
     rknn.config(**CONFIG)
     must(rknn.load_onnx(model="model.onnx"), "load_onnx")
-    must(rknn.build({building}), "build")
+    must(rknn.build({build_arguments}), "build")
     must(rknn.export_rknn(export_path="model.rknn"), "export_rknn")
 finally:
     rknn.release()
@@ -71,16 +71,18 @@ class Rknn1(Backend):
         for file in list(task.folder.glob(f"{task.model.name}*")):  # past 2 GB, its weights lie beside it
             file.rename(kit / file.name)
         settings: dict[str, Any] = {"target_platform": [config.platform(task)], **config.normalization(variant)}
-        building, notes = "do_quantization=False", []
+        build_arguments, notes = "do_quantization=False", []
         if is_quantized(task.precision):
             lines = [" ".join(_add_sample(path, kit) for path in sample) for sample in variant.calibration]
             (kit / "dataset.txt").write_text("\n".join(lines) + "\n")
             batch = _batch_size(task, len(lines))
             settings |= {"quantized_dtype": DTYPES[task.precision], "quantized_algorithm": task.algorithm or "normal"}
-            settings["batch_size"], building = batch, 'do_quantization=True, dataset="dataset.txt"'
+            settings["batch_size"], build_arguments = batch, 'do_quantization=True, dataset="dataset.txt"'
             notes.append(f"the script calibrates on {len(lines)} samples, {batch} at a time")
-        spelled = pprint.pformat(settings | dict(task.settings), sort_dicts=False).replace("\n", "\n" + " " * 9)
-        (kit / "convert.py").write_text(SCRIPT.format(config=spelled, building=building), encoding="utf-8")
+        config_text = pprint.pformat(settings | dict(task.settings), sort_dicts=False).replace("\n", "\n" + " " * 9)
+        (kit / "convert.py").write_text(
+            SCRIPT.format(config=config_text, build_arguments=build_arguments), encoding="utf-8"
+        )
         return Compiled(kit, notes=notes, tensors=config.tensors(task, {}))
 
 
@@ -89,7 +91,7 @@ def _batch_size(task: Task, samples: int) -> int:
     if type(size) is not int or size < 1:
         raise UsageError(f"batch_size is a number of samples, such as 8, not {size!r}. Correct --vendor-config.")
     if size > 1 and not task.takes_batches:
-        raise UsageError(f"This model holds for one sample at a time, not for {size}. Leave batch_size out.")
+        raise UsageError(f"This model is correct only for one sample at a time, not for {size}. Leave batch_size out.")
     return size
 
 

@@ -166,5 +166,5 @@ def test_ends_that_the_compiler_would_drop_are_stated(cli, save):
 
 def test_an_input_that_only_meets_a_zero_is_dropped(cli, save):
     model = save("(float[1,4] x, float[1,4] e) => (float[1,4] y) { m = Mul(e, k) a = Add(x, m) y = Relu(a) }", k=0.0)
-    assert "input e is gone" in cli("apply", model, "--target", "rk3588", "-o", "out.onnx").out
+    assert "input e is removed" in cli("apply", model, "--target", "rk3588", "-o", "out.onnx").out
     assert_same_values(model, "out.onnx", random_feeds(model))

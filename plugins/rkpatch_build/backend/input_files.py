@@ -1,4 +1,4 @@
-"""Lay the model and its samples out for a compiler."""
+"""Write the model and its samples in the layout that a compiler expects."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import rkpatch
 from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
 from rkpatch_build.backend.interface import Backend, Variant
 
-TRIALS = 20  # samples on which accuracy is measured
+ACCURACY_SAMPLES = 20  # samples on which accuracy is measured
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
 
@@ -25,7 +25,7 @@ def feeds_of(job: Job) -> list[Feed]:
 
 def trial_samples(job: Job) -> list[int | None]:
     """Indices into the dataset; None stands for noise."""
-    return list(job.dataset.spread(TRIALS)) or [None]
+    return list(job.dataset.spread(ACCURACY_SAMPLES)) or [None]
 
 
 def raw_sample(job: Job, index: int | None) -> Sample:
@@ -36,7 +36,7 @@ def write_input_files(
     backend: Backend, graph: Graph, jobs: Sequence[Job], model: Path, calibrates: bool
 ) -> tuple[Graph, list[Variant]]:
     """Write the graph to `model`, and the samples of each job beside it."""
-    adapted = _with_adapters(graph, jobs[0]) if backend.normalizes else graph
+    adapted = _with_nchw_inputs(graph, jobs[0]) if backend.normalizes else graph
     rkpatch.save(adapted, model)
     return adapted, [
         _write_samples(job, model.with_name(f"samples{index}"), calibrates, backend.normalizes)
@@ -45,7 +45,7 @@ def write_input_files(
 
 
 def _write_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
-    """Write the samples one at a time, under plain names, in the layout that the compiler is shown."""
+    """Write the samples one at a time, under plain names, in the layout that the compiler sees."""
     folder.mkdir()
     feeds, trials, files = feeds_of(job), trial_samples(job), {}
     for index in range(len(job.dataset)) if calibrates else trials:
@@ -62,8 +62,8 @@ def _write_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -
     return Variant(compiled, calibration, [files[index] for index in trials])
 
 
-def _with_adapters(graph: Graph, job: Job) -> Graph:
-    """A compiler that normalises takes each picture for NCHW, and works along axis 1. Adapt any other."""
+def _with_nchw_inputs(graph: Graph, job: Job) -> Graph:
+    """A compiler that normalises assumes NCHW, with channels on axis 1. Add nodes for inputs in another layout."""
     graph = graph.copy()
     for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds_of(job))):
         is_flat = feed.std is not None and len(feed.shape) != 4

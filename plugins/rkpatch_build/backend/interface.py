@@ -1,4 +1,4 @@
-"""What a vendor's backend is asked, and what it answers."""
+"""The interface of a vendor's backend: the task that it is given, and its result."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Release:
     version: str
     python: str  # a version specifier
     requirements: tuple[str, ...]
-    left_out: tuple[str, ...] = ()  # packages that the requirements ask for, and others stand in for
+    left_out: tuple[str, ...] = ()  # packages that the requirements ask for, and that others replace
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Variant:
 
     feeds: Sequence[Feed]
     calibration: Sequence[Sequence[Path]]
-    trials: Sequence[Sequence[Path]]  # to run in the simulator
+    trials: Sequence[Sequence[Path]]  # the samples to run in the simulator
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class Task:
     progress: Progress
     algorithm: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    raised: Sequence[str] = ()  # nodes to hold in higher precision
-    takes_batches: bool = False  # whether the model holds for any batch
+    raised: Sequence[str] = ()  # nodes to keep in float16 (mixed precision)
+    takes_batches: bool = False  # whether the model is correct for any batch size
     diagnoses: Sequence[Diagnosis] = ()
     measures_layers: bool = False  # whether to fill in `layer_errors`, if the toolkit can
-    is_probe: bool = False  # whether the verdict is to hold for every precision
+    is_probe: bool = False  # whether the result must be valid for every precision
 
     @property
     def results(self) -> list[list[Path]]:
@@ -79,7 +79,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer of the compiled model, under the name of the node that it stems from."""
+    """A layer of the compiled model, under the name of the node that it comes from."""
 
     name: str
     op: str
@@ -96,12 +96,12 @@ class Problem:
     cause: str
     advice: str = ""
     node: str = ""
-    status: str = "refused"  # as a profile would call it
+    status: str = "refused"  # as in a target profile
 
 
 @dataclass
 class Compiled:
-    """A backend's answer."""
+    """The result of compiling one task."""
 
     file: Path | None = None
     problems: list[Problem] = field(default_factory=list)
@@ -120,15 +120,15 @@ class Backend(abc.ABC):
     name: ClassVar[str]  # as targets' `toolchain` has it
     suffix: ClassVar[str] = ".bin"  # of the files that it writes
     package: ClassVar[str]  # whose version is the toolchain's
-    licence: ClassVar[str]  # where its terms stand
+    licence: ClassVar[str]  # the URL of its licence
     releases: ClassVar[Sequence[Release]]  # newest first; with none, the user names a Python that has it
     writes_kit: ClassVar[bool] = False  # whether `compile` only writes a folder, for the user to run elsewhere
     algorithms: ClassVar[Sequence[str]] = ()  # of calibration
     normalizes: ClassVar[bool] = True  # whether its files take raw pictures, with --mean and --std baked in
     joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
     feeds_batches: ClassVar[bool] = False  # whether it calibrates on many samples at once
-    rehearses: ClassVar[bool] = False  # whether `compile_each` stops short of writing the file
-    float_error: ClassVar[float] = 0.05  # by which its simulator may be off before quantization
+    rehearses: ClassVar[bool] = False  # whether `compile_each` skips writing the file
+    float_error: ClassVar[float] = 0.05  # the relative error that its simulator may have before quantization
 
     @abc.abstractmethod
     def compile(self, task: Task) -> Compiled:

@@ -16,9 +16,9 @@ APPLY = "rkpatch apply {model} --target {target} -o patched.onnx"  # a command
 NORMALIZED = " --mean MEAN --std STD"  # a log does not tell them, and any guess would give a wrong model
 BUILD = "rkpatch build {model} --target {target} --dataset pictures/ -o model.{suffix}" + NORMALIZED  # a command
 WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before it with --outputs"  # an advice
-REDUCE = "`rkpatch reduce` finds the least piece of the model that fails in this way"
+REDUCE = "`rkpatch reduce` finds the smallest part of the model that fails in this way"
 STATUSES = ("crash", "refused", "no_kernel", "wrong", "cpu")  # the worst first
-MOST = 20  # matches of one diagnosis
+MAX_MATCHES = 20  # matches of one diagnosis
 
 
 def is_blocked(node: Node, target: Target) -> bool:
@@ -27,7 +27,7 @@ def is_blocked(node: Node, target: Target) -> bool:
 
 
 def by_name(facts: Facts, graph: Graph) -> list[Node]:
-    """The node that a sign's group `name` stems from, or else those of its group `op`."""
+    """The node that a log pattern's group `name` comes from, or else those of its group `op`."""
     found = find_node(facts["name"], names_of(graph)) if facts.get("name") else None
     return [found] if found else [node for node in graph.nodes if node.op == facts.get("op")]
 
@@ -36,20 +36,20 @@ def by_name(facts: Facts, graph: Graph) -> list[Node]:
 class Diagnosis:
     """One kind of error. Register it through the hook `rkpatch_diagnoses`.
 
-    A sign is a regular expression. It and the log are compared without their white space, so that wrapped lines
-    still match; one that starts with ^ is held to a line. Its named groups fill the fields of `cause` and `command`.
+    `signs` are log patterns: regular expressions. White space is ignored in them and in the log, so that wrapped lines
+    still match. One that starts with ^ matches within one line. Named groups fill the fields of `cause` and `command`.
     """
 
     name: str
     signs: Sequence[str]
     examples: Sequence[str]  # lines as the vendor prints them, for the troubleshooting page
     cause: str | Callable[[Facts], str]  # one sentence, without its capital and full stop
-    command: str = APPLY  # that mends it; it may also have {model}, {target} and {suffix}
-    advice: str = REDUCE  # what else to do, and all that is left if rkpatch has patched the model already
-    targets: Mapping[str, str] = field(default_factory=lambda: {"": "rk3588"})  # the likeliest chip, by a further sign
+    command: str = APPLY  # that fixes it; it may also have {model}, {target} and {suffix}
+    advice: str = REDUCE  # what else to do; shown without the command if rkpatch has already patched the model
+    targets: Mapping[str, str] = field(default_factory=lambda: {"": "rk3588"})  # the likely chip, by log pattern
     locate: Callable[[Facts, Graph], Sequence[Node]] = by_name
-    status: str = "refused"  # as a profile would call it
-    spoils: bool = False  # whether a file that the compiler wrote all the same is useless
+    status: str = "refused"  # as in a target profile
+    spoils: bool = False  # whether the file is useless even if the compiler writes one
     is_vague: bool = False  # whether it counts only if no other error is found
 
     def __post_init__(self) -> None:
@@ -61,14 +61,16 @@ class Diagnosis:
                 raise ValueError("it needs a cause and advice")
             if "" not in self.targets or self.status not in STATUSES:
                 raise ValueError(f'targets needs the key "", and status is one of {", ".join(STATUSES)}')
-            patterns = [re.compile(sign, FLAGS) for sign in (*self.signs, *self.targets)]
+            patterns = [re.compile(text, FLAGS) for text in (*self.signs, *self.targets)]
             fields = {key: "?" for pattern in patterns[: len(self.signs)] for key in ("line", *pattern.groupindex)}
             if isinstance(self.cause, str):
                 self.cause.format_map(fields)
             for word in self.command.split():
                 word.format_map(fields | dict.fromkeys(("model", "target", "suffix"), "?"))
         except KeyError as error:
-            raise ValueError(f"the diagnosis {self.name} has the field {error}, and no sign has that group") from None
+            raise ValueError(
+                f"the diagnosis {self.name} has the field {error}, and no log pattern has that group"
+            ) from None
         except (re.error, ValueError) as error:
             raise ValueError(f"the diagnosis {self.name} is faulty: {error}") from None
 
@@ -80,7 +82,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Sighting:
-    """A diagnosis that holds for a log."""
+    """A match of a diagnosis in a log."""
 
     diagnosis: Diagnosis
     facts: Facts
@@ -89,7 +91,7 @@ class Sighting:
     @property
     def cause(self) -> str:
         cause = self.diagnosis.cause
-        with self._blaming():
+        with self._reporting_plugin_errors():
             return (self.fill(cause) if isinstance(cause, str) else cause(self.facts).strip()) or self.diagnosis.name
 
     def fill(self, text: str, **more: str) -> str:
@@ -97,18 +99,18 @@ class Sighting:
         return text.format_map(defaultdict(lambda: "?", {**self.facts, **more}))
 
     @contextlib.contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _reporting_plugin_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             raise UsageError(
                 f"The diagnosis {self.diagnosis.name} fails with {error!r} on this line: {self.facts['line']}\n"
-                "Mend its plugin, or remove it."
+                "Fix its plugin, or remove it."
             ) from error
 
     def nodes(self, graph: Graph, target: Target) -> list[str]:
         """The user's nodes that may be at fault. Where the log leaves a choice, the target's profile narrows it."""
-        with self._blaming():
+        with self._reporting_plugin_errors():
             suspects = list(self.diagnosis.locate(self.facts, graph))
         pool = suspects or (graph.nodes if self.diagnosis.status == "crash" else [])
         blocked = [n for n in pool if is_blocked(n, target)]
@@ -116,22 +118,22 @@ class Sighting:
 
 
 class Log(LogText):
-    """A log, rid of what consoles and forums do to one."""
+    """A log, without the colour codes, quoting and escapes that consoles and forums add."""
 
     def diagnose(self, diagnoses: Sequence[Diagnosis]) -> list[Sighting]:
-        """What holds, in the log's order. A diagnosis is seen by the first of its signs that matches."""
+        """The matches, in the log's order. Each diagnosis uses the first of its log patterns that matches."""
         found: list[Sighting] = []
         for diagnosis in diagnoses:
             distinct: dict[tuple[str, ...], Sighting] = {}
-            for line, facts in next(filter(None, (list(self.search(sign)) for sign in diagnosis.signs)), []):
+            for line, facts in next(filter(None, (list(self.search(text)) for text in diagnosis.signs)), []):
                 distinct.setdefault(tuple(facts.values())[:-1], Sighting(diagnosis, facts, line))
-            found += list(distinct.values())[:MOST]
-        sure = sorted((seen for seen in found if not seen.diagnosis.is_vague), key=lambda seen: seen.line)
-        vague = [seen for seen in found if seen.diagnosis.is_vague and not (sure and seen.diagnosis.is_warning)]
-        if not vague or not all(seen.diagnosis.is_warning for seen in sure):
-            return sure
-        best = min((seen.diagnosis for seen in vague), key=lambda diagnosis: diagnosis.is_warning)
-        return sure + [seen for seen in vague if seen.diagnosis is best]
+            found += list(distinct.values())[:MAX_MATCHES]
+        specific = sorted((match for match in found if not match.diagnosis.is_vague), key=lambda match: match.line)
+        vague = [match for match in found if match.diagnosis.is_vague and not (specific and match.diagnosis.is_warning)]
+        if not vague or not all(match.diagnosis.is_warning for match in specific):
+            return specific
+        best = min((match.diagnosis for match in vague), key=lambda diagnosis: diagnosis.is_warning)
+        return specific + [match for match in vague if match.diagnosis is best]
 
 
 def all_diagnoses(registry: Registry) -> list[Diagnosis]:

@@ -1,4 +1,4 @@
-"""What every vendor's log has: colours, a last error, and names that stem from the model's."""
+"""Parse what every vendor's log has: colour codes, the last error, and the names of nodes."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def names_of(graph: Graph) -> dict[str, Node]:
 
 
 def find_node(name: str, names: Mapping[str, Node]) -> Node | None:
-    """Compilers add to a node's or a tensor's name after a mark, and some put the operator's name before it."""
+    """Compilers add a suffix to a node's or a tensor's name, and some add the operator's name as a prefix."""
     op, _, rest = name.partition("_")
     found = [
         (length, node)
@@ -55,5 +55,5 @@ def find_node(name: str, names: Mapping[str, Node]) -> Node | None:
 
 
 def node_behind(name: str, names: Mapping[str, Node]) -> str:
-    """The name of the user's node behind one of a compiler's names."""
+    """The name of the user's node that a compiler's layer or tensor comes from."""
     return node.origin if (node := find_node(name, names)) else name

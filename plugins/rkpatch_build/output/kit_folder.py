@@ -1,4 +1,4 @@
-"""Put a kit in the place of an earlier one: all at once, and with no loss of what the user keeps there."""
+"""Replace an earlier kit's folder in one step, and keep the files that the user added to it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def swap_in(source: Path, kit: Path, product: str, inputs: Collection[Path]) -> 
             _remove_own_files(old, product)
             _carry_over(old, place, but=(product, f"{product}.json"))
     except OSError as error:
-        moved = f" The earlier kit's files are in {old}." * old.exists()
+        moved = f" The earlier kit's files are in {old}." if old.exists() else ""
         raise UsageError(
             f"Cannot write {kit}: {error.strerror or error}. Make room, or choose another output.{moved}"
         ) from error
@@ -70,11 +70,11 @@ def _remove_own_files(kit: Path, product: str) -> None:
 
 
 def _carry_over(old: Path, new: Path, but: Collection[str] = ()) -> None:
-    """Move all that has a free place in the new folder."""
+    """Move each file whose name is free in the new folder."""
     for path in list(old.iterdir()):
-        if not (twin := new / path.name).exists() and path.name not in but:
-            path.rename(twin)
-        elif twin.is_dir() and path.is_dir() and not path.is_symlink():
-            _carry_over(path, twin)
+        if not (moved := new / path.name).exists() and path.name not in but:
+            path.rename(moved)
+        elif moved.is_dir() and path.is_dir() and not path.is_symlink():
+            _carry_over(path, moved)
     with contextlib.suppress(OSError):  # not empty
         old.rmdir()

@@ -16,7 +16,7 @@ from rkpatch_build.backend import input_files
 from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task
 from rkpatch_build.logs.diagnoses import REDUCE
 from rkpatch_build.output.report import Built
-from rkpatch_build.quantization.accuracy import OutputAccuracy, Tally
+from rkpatch_build.quantization.accuracy import AccuracyMeter, OutputAccuracy
 from rkpatch_build.quantization.mixed_precision import float16_node_sets, supports_mixed_precision
 
 SPARE_BYTES = 3_000_000
@@ -74,7 +74,7 @@ def _measure(jobs: Sequence[Job], results: Sequence[Sequence[Path]], built: Buil
     except OutputMismatch:
         built.problems.append(Problem("the compiled model lacks some graph outputs, or they have another size"))
         return []
-    built.samples = sum(len(job.dataset.spread(input_files.TRIALS)) for job in jobs)
+    built.samples = sum(len(job.dataset.spread(input_files.ACCURACY_SAMPLES)) for job in jobs)
     return [min(outputs, key=lambda o: (not o.collapsed, o.worst_cosine)) for outputs in zip(*by_shape)]
 
 
@@ -91,7 +91,7 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
     # Where the original has a custom operator that nothing runs, the patched model is the nearest thing to it.
     reference = job.original if job.report.verification.outputs else job.graph
     is_ranked = any(node.op == "TopK" for node in job.graph.nodes)
-    tallies = [Tally(value.name, is_ranked) for value in job.graph.outputs]
+    meters = [AccuracyMeter(value.name, is_ranked) for value in job.graph.outputs]
     shapes = {value.name: value.known_shape or () for value in job.graph.outputs}
     for number, (index, path) in enumerate(zip(input_files.trial_samples(job), files), 1):
         job.progress(f"Comparing sample {number} of {len(files)}")
@@ -102,11 +102,11 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
                 wanted |= zip(parts, np.split(wanted[name], np.cumsum([shapes[part][axis] for part in parts]), axis))
         with np.load(path) as simulated:
             pairs = list(zip(simulated.values(), (wanted[value.name] for value in job.graph.outputs)))
-        if len(pairs) != len(tallies) or any(got.size != expected.size for got, expected in pairs):
+        if len(pairs) != len(meters) or any(got.size != expected.size for got, expected in pairs):
             raise OutputMismatch
-        for tally, pair in zip(tallies, pairs):
-            tally.add(*pair)
-    return [tally.result() for tally in tallies]
+        for meter, pair in zip(meters, pairs):
+            meter.add(*pair)
+    return [meter.result() for meter in meters]
 
 
 def _accuracy_problems(accuracy: Sequence[OutputAccuracy], min_cosine: float | None, task: Task) -> list[Problem]:

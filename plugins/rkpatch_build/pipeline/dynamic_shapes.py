@@ -28,27 +28,29 @@ def shared_graph(jobs: Sequence[Job]) -> Graph | None:
 def _candidates(jobs: Sequence[Job]) -> Iterator[Graph]:
     if merged := _merged([job.graph for job in jobs]):
         yield merged
-    # A model that needs no mending keeps its own shape arithmetic, which the compiler folds for each shape.
+    # A model that needs no rewrite keeps its own shape arithmetic, which the compiler folds for each shape.
     blockers = (item for job in jobs for item in job.report.obstacles if item.severity is Severity.BLOCKER)
     if not any(blockers) and not any(job.joins for job in jobs):
         yield jobs[0].original.copy()
 
 
 def _merged(graphs: Sequence[Graph]) -> Graph | None:
-    """The first graph, with each Reshape's target loosened where the graphs differ in it."""
+    """The first graph, with each Reshape's target shape made dynamic where the graphs differ in it."""
     if len({tuple(node.op for node in graph.nodes) for graph in graphs}) > 1:
         return None
     merged = graphs[0].copy()
-    for node, *twins in zip(merged.nodes, *(graph.nodes for graph in graphs)):
-        if node.op == "Reshape" and len({twin.output.shape for twin in twins}) > 1:
-            target = np.array(_loose_target(twins), np.int64)
+    for node, *versions in zip(merged.nodes, *(graph.nodes for graph in graphs)):
+        if node.op == "Reshape" and len({each.output.shape for each in versions}) > 1:
+            target = np.array(_dynamic_target(versions), np.int64)
             node.inputs[1] = Constant(merged.names.fresh(f"{node.name}_shape"), target)
     return merged
 
 
-def _loose_target(twins: Sequence[Node]) -> list[int]:
+def _dynamic_target(versions: Sequence[Node]) -> list[int]:
     """A size that all share; else 0 for one that the input has there too; else -1."""
-    columns = itertools.zip_longest(zip(*(n.output.shape for n in twins)), zip(*(n.inputs[0].shape for n in twins)))
+    columns = itertools.zip_longest(
+        zip(*(n.output.shape for n in versions)), zip(*(n.inputs[0].shape for n in versions))
+    )
     return [out[0] if len(set(out)) == 1 else 0 if out == given else -1 for out, given in columns if out]
 
 

@@ -52,17 +52,17 @@ class Probe:
     examples: tuple[Example, ...]  # the worst verdict counts
     when: str | None = None
     form: str = ""
-    is_hopeful: bool = False
+    is_always_tried: bool = False
 
 
 def operator(op: str, *examples: Example) -> Probe:
-    """How an operator fares in its plainest form, which must meet none of its forms' conditions."""
+    """A probe of an operator's simplest form, which must meet none of its forms' conditions."""
     return Probe(op, examples)
 
 
-def form(op: str, when: str, words: str, *examples: Example, hopeful: bool = False) -> Probe:
-    """How it fares where a profile's condition holds. `words` finish "Conv ...": "with a stride above 7".
+def form(op: str, when: str, words: str, *examples: Example, always_tried: bool = False) -> Probe:
+    """A probe of the form that meets a condition. `words` finish "Conv ...": "with a stride above 7".
 
-    Where the plain form does not run at all, only `hopeful` forms are tried.
+    Where the plain form does not run at all, only `always_tried` forms are tried.
     """
-    return Probe(op, examples, when, words, hopeful)
+    return Probe(op, examples, when, words, always_tried)

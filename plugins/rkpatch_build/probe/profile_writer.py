@@ -1,4 +1,4 @@
-"""Measure a compiler: put the catalogue's graphs to it, and write what it makes of them as a target profile."""
+"""Compile the catalogue's graphs, and write the results as a target profile."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from rkpatch_build.probe.small_graph_compiler import Bench, Case
 
 SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = (*STATUSES, "npu")
-# A compiler adds these at a model's ends whatever is between, so they count only against themselves.
-PLUMBING = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
+# A compiler adds these at the graph inputs and outputs of any model, so they count only in their own probes.
+LAYOUT_OPERATORS = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
 WRITTEN_KEYS = {"format", "extends", "name", "toolkit_version", "probed", "operators", "limits"}
 
 Key = tuple[str, str | None]  # an operator, and the condition of one of its forms
@@ -43,7 +43,7 @@ def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progres
 
     found = measure([item for item in probes if item.when is None])
     runs = {op for (op, _), (status, _) in found.items() if status in ("npu", "cpu")}
-    found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_hopeful)])
+    found |= measure([item for item in probes if item.when is not None and (item.op in runs or item.is_always_tried)])
     kept = {key: verdict for key, verdict in _measured(bench.target).items() if ops and key[0] not in ops}
     with rkpatch.atomic_write(path) as file:
         file.write(_profile(bench.target, bench.toolchain, kept | found, parent).encode())
@@ -67,7 +67,7 @@ def _status(op: str, compiled: Compiled) -> str:
     if compiled.problems:
         return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
     on_cpu = {layer.op for layer in compiled.layers if layer.device != "npu"}
-    return "cpu" if on_cpu - (PLUMBING - {op}) else "npu"
+    return "cpu" if on_cpu - (LAYOUT_OPERATORS - {op}) else "npu"
 
 
 def _measured(target: Target) -> Verdicts:

@@ -1,4 +1,4 @@
-"""Put many small graphs to a compiler as they are, with its default settings."""
+"""Compile many small graphs without patching them, with the compiler's default settings."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Bench:
     precision: str
     diagnoses: Sequence[Diagnosis]
     is_probe: bool = False
-    in_full: bool = False  # whether to compile as `build` does, where the backend would rehearse
+    in_full: bool = False  # whether to compile as `build` does, even if the backend could skip writing the file
 
     @classmethod
     def of(cls, target: Target, registry: Registry, version: str | None, precision: str | None = None) -> Bench:

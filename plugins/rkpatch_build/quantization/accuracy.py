@@ -1,4 +1,4 @@
-"""Compare what the simulator makes of the built model with what the original computes."""
+"""Compare the simulator's outputs for the compiled model with the original model's."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch_build.quantization.channel_ranges import Peaks
 
 LOST = 0.7  # relative error from which little of a signal is left
-UNLIKELY = 0.05  # scores below any threshold are mostly rounding in int8; they are lost only if no likeness is left
+UNLIKELY = 0.05  # scores below any threshold are mostly rounding in int8; they are lost only if the cosine is near 0
 FAINT = 1e-3  # an output that never gets larger has nothing to lose: a detector that saw nothing, say
 
 
@@ -28,8 +28,8 @@ class OutputAccuracy:
         return min(self.cosine, 1 if self.weakest_cosine is None else self.weakest_cosine)
 
 
-class Tally:
-    """Sums for one output, for each slice along each axis, so that samples can be added one at a time."""
+class AccuracyMeter:
+    """Sums for each slice of one output along each axis, so that samples can be added one at a time."""
 
     def __init__(self, name: str, rows_are_ranked: bool = False) -> None:
         self._name, self._ranked, self._peaks = name, rows_are_ranked, Peaks()
@@ -66,11 +66,11 @@ class Tally:
             result.collapsed = f"it is always {extremes[0, 0]:g}"
         elif _is_lost(result.cosine, result.error, peak):
             result.collapsed = f"it is off by {result.error:.0%}"
-        if mix := self._peaks.mix():
-            channels = np.flatnonzero(mix.is_small)
-            result.weakest = f"its small channels ({len(channels)}, from {channels[0]} on axis {mix.axis})"
-            result.weakest_cosine, error = _closeness(self._sums[mix.axis][:, mix.is_small].sum(1))
-            if _is_lost(result.weakest_cosine, error, mix.small_peak) and not result.collapsed:
+        if gap := self._peaks.find_gap():
+            channels = np.flatnonzero(gap.is_small)
+            result.weakest = f"its small channels ({len(channels)}, from {channels[0]} on axis {gap.axis})"
+            result.weakest_cosine, error = _closeness(self._sums[gap.axis][:, gap.is_small].sum(1))
+            if _is_lost(result.weakest_cosine, error, gap.small_peak) and not result.collapsed:
                 result.collapsed = f"{result.weakest} are off by {error:.0%}"
         return result
 

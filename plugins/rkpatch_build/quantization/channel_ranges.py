@@ -1,4 +1,4 @@
-"""Find tensors whose channels are too unlike to share one quantization scale, such as boxes and scores."""
+"""Find tensors whose channels differ too much in range to share one quantization scale, such as boxes and scores."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import rkpatch
 from rkpatch import Graph, Job, Sample, Value
 
 GAP = 10  # between the peaks of the large channels and of the small ones; the small keep 25 of int8's levels or fewer
-EVIDENCE = 16  # elements that a channel's peak must rest on
+MIN_ELEMENTS = 16  # elements that a channel needs before its peak is trusted
 SAMPLES = 20
 # The tail of a model: what lies between its last weighted layers and its outputs.
 TAIL = {
@@ -21,7 +21,7 @@ TAIL = {
 
 
 @dataclass(frozen=True)
-class Mix:
+class RangeGap:
     axis: int
     is_small: np.ndarray  # for each channel along it
     small_peak: float
@@ -29,7 +29,7 @@ class Mix:
 
     @property
     def bounds(self) -> list[int]:
-        """Where the runs of like channels start, and where the last one ends."""
+        """Where the runs of similar channels start, and where the last one ends."""
         return [0, *(np.flatnonzero(np.diff(self.is_small)) + 1).tolist(), len(self.is_small)]
 
 
@@ -46,25 +46,27 @@ class Peaks:
         self._by_axis = list(map(np.maximum, self._by_axis or peaks, peaks))
         self._elements += array.size
 
-    def mix(self) -> Mix | None:
-        """The gap that parts the channels along some axis, if there is one. Of several, the one with fewest runs."""
+    def find_gap(self) -> RangeGap | None:
+        """The gap between large and small channels along some axis, if any. Of several, the one with fewest runs."""
         found = (
-            _mix(axis, peaks) for axis, peaks in enumerate(self._by_axis) if self._elements >= EVIDENCE * len(peaks)
+            _find_gap(axis, peaks)
+            for axis, peaks in enumerate(self._by_axis)
+            if self._elements >= MIN_ELEMENTS * len(peaks)
         )
-        return min(filter(None, found), key=lambda mix: len(mix.bounds), default=None)
+        return min(filter(None, found), key=lambda gap: len(gap.bounds), default=None)
 
 
-def _mix(axis: int, peaks: np.ndarray) -> Mix | None:
+def _find_gap(axis: int, peaks: np.ndarray) -> RangeGap | None:
     ranked = np.sort(peaks[peaks > 0])[::-1]
     gaps = np.flatnonzero(ranked[:-1] >= GAP * ranked[1:])
     # Among probabilities, the small ones are just unlikely; and a stray weak channel is no group.
     if not len(gaps) or ranked[0] <= 1 or len(ranked) - gaps[0] - 1 < len(peaks) / 64:
         return None
     small_peak = ranked[gaps[0] + 1]
-    return Mix(axis, peaks <= small_peak, float(small_peak), float(ranked[0]))
+    return RangeGap(axis, peaks <= small_peak, float(small_peak), float(ranked[0]))
 
 
-def mixed_tensors(graph: Graph, samples: Iterable[Sample]) -> dict[Value, Mix]:
+def mixed_tensors(graph: Graph, samples: Iterable[Sample]) -> dict[Value, RangeGap]:
     tail = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         if node.kind in TAIL and any(value in tail for value in node.writes):
@@ -75,11 +77,11 @@ def mixed_tensors(graph: Graph, samples: Iterable[Sample]) -> dict[Value, Mix]:
     for sample in samples:
         for value, array in rkpatch.stream(list(peaks), {value: sample[value.name] for value in graph.inputs}):
             peaks[value].add(array)
-    return {value: mix for value, found in peaks.items() if (mix := found.mix())}
+    return {value: gap for value, found in peaks.items() if (gap := found.find_gap())}
 
 
 def measuring_samples(job: Job) -> Iterable[Sample]:
-    """Noise will do without a dataset: keeping channels apart is right whatever their ranges."""
+    """Noise is enough without a dataset: keeping channels apart is right whatever their ranges."""
     dataset = job.dataset
     return dataset.samples(SAMPLES) if dataset else [dataset.normalize(dataset.raw_noise())]
 

@@ -19,11 +19,11 @@ def float16_node_sets(job: Job, min_cosine: float | None, notes: list[str]) -> I
     graph = job.graph
     job.progress("Measuring ranges")
     mixed = channel_ranges.mixed_tensors(graph, channel_ranges.measuring_samples(job))
-    for value, mix in mixed.items():
+    for value, gap in mixed.items():
         if value.is_output:
             notes.append(
-                f"{value.name} stays in float16, since values up to {mix.large_peak:.3g} "
-                f"and up to {mix.small_peak:.3g} cannot share one scale"
+                f"{value.name} stays in float16, since values up to {gap.large_peak:.3g} "
+                f"and up to {gap.small_peak:.3g} cannot share one scale"
             )
     yield _nodes_around(graph, list(mixed))
     if min_cosine is not None:

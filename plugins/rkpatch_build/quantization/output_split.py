@@ -1,4 +1,4 @@
-"""Split an output whose channels cannot share a scale, back to where those channels were still apart."""
+"""Split an output whose channels cannot share a scale, back to where those channels were still separate tensors."""
 
 from __future__ import annotations
 
@@ -28,16 +28,16 @@ def split_mixed_outputs(job: Job) -> bool:
         return False
     parts: dict[Value, list[Value]] = {}
     for output in dict.fromkeys(graph.outputs):
-        if output.producer and (mix := mixed.get(output)) and len(mix.bounds) <= MAX_PARTS + 1:
-            op, spans = Builder(graph, output.producer), list(itertools.pairwise(mix.bounds))
-            # Each part gets a node of its own, to bear a name that says what it is.
-            parts[output] = [_named(op, _part(op, output, mix.axis, span, mixed), output, span) for span in spans]
+        if output.producer and (gap := mixed.get(output)) and len(gap.bounds) <= MAX_PARTS + 1:
+            op, spans = Builder(graph, output.producer), list(itertools.pairwise(gap.bounds))
+            # Each part gets a node of its own, so that its name can say which channels it has.
+            parts[output] = [_named(op, _part(op, output, gap.axis, span, mixed), output, span) for span in spans]
             names = [part.name for part in parts[output]]
-            job.joins[output.name] = (mix.axis, names)
+            job.joins[output.name] = (gap.axis, names)
             listed = ", ".join(f"{part.name} {rkpatch.spell_shape(part.shape)}" for part in parts[output])
             job.report.interface.append(
-                f"output {output.name} is split along axis {mix.axis} into {listed}, since values up to "
-                f"{mix.large_peak:.3g} and up to {mix.small_peak:.3g} cannot share one scale"
+                f"output {output.name} is split along axis {gap.axis} into {listed}, since values up to "
+                f"{gap.large_peak:.3g} and up to {gap.small_peak:.3g} cannot share one scale"
             )
     graph.set_outputs([part for output in graph.outputs for part in parts.get(output, [output])])
     return bool(parts)

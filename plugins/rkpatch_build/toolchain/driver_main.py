@@ -1,4 +1,7 @@
-"""The main program of a backend's driver. It runs in a toolchain's own Python, which may be as old as 3.8."""
+"""The main program of a backend's driver. It runs in a toolchain's own Python, which may be as old as 3.8.
+
+`run_driver` copies this file beside the driver as `rkpatch_serving.py`, so it must import nothing from rkpatch.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +55,7 @@ def _serve_each(convert: Callable[[dict[str, Any]], None], tasks: list[dict[str,
         except BaseException:
             traceback.print_exc()
             code = 1
-        ctypes.CDLL(None).fflush(None)  # a compiler may buffer its complaints, whatever Python is told
+        ctypes.CDLL(None).fflush(None)  # a compiler may buffer its error messages, whatever Python is told
         os._exit(code)
     while running:
         reap()

@@ -1,4 +1,4 @@
-"""Each vendor's compiler lives in a Python environment of its own: one that rkpatch made, or the user's."""
+"""Find and install the Python environments of vendors' compilers."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def _version_in(python: Path, package: str) -> str | None:
 
 
 def install(backend: Backend, version: str | None, progress: Progress) -> Toolchain:
-    """Make the environment beside its place, and move it there only once it is whole."""
+    """Make the environment beside its place, and move it there only when it is complete."""
     if not backend.releases:
         raise _not_installable(backend)
     releases = {release.version: release for release in backend.releases}
@@ -111,9 +111,9 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
     if toolchain.python.exists() and not any(home().glob(f"{DRAFT}*")):
         return toolchain
     try:
-        with _only_install(progress):
-            for dead in home().glob(f"{DRAFT}*"):
-                shutil.rmtree(dead, ignore_errors=True)
+        with _install_lock(progress):
+            for stale in home().glob(f"{DRAFT}*"):
+                shutil.rmtree(stale, ignore_errors=True)
             if not toolchain.python.exists():  # the run that this one waited for may have made it
                 with tempfile.TemporaryDirectory(prefix=DRAFT, dir=home()) as scratch:
                     draft = _make_environment(backend, release, Path(scratch), progress)
@@ -125,8 +125,8 @@ def install(backend: Backend, version: str | None, progress: Progress) -> Toolch
 
 
 @contextlib.contextmanager
-def _only_install(progress: Progress) -> Iterator[None]:
-    """Wait for any other install. The lock ends with its process, so a draft that its holder finds is a dead one's."""
+def _install_lock(progress: Progress) -> Iterator[None]:
+    """Wait for any other install. The lock ends with its process, so any draft found under it is from a killed run."""
     import fcntl  # Windows has none
 
     home().mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What the end of a compiler's process, and its log, mean for a build."""
+"""Turn a compiler's exit status and log into the problems of a build."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ class Exit:
 
     @property
     def problem(self) -> Problem | None:
-        """The plain diagnosis of an end that was not the program's own choice."""
+        """The problem, if the process timed out, ran out of memory or crashed."""
         if self.timed_out_after:
-            advice = "if the model is large or the calibration slow, raise --timeout; otherwise the compiler hangs"
+            advice = "if the model is large or the calibration slow, increase --timeout; otherwise the compiler hangs"
             return Problem(f"the compiler did not finish within {self.timed_out_after:g} s", advice, status="crash")
         if self.status == -signal.SIGKILL or (self.status and Log(self.log).diagnose([OUT_OF_MEMORY])):
             return Problem(
@@ -42,17 +42,17 @@ class Exit:
 def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
     """Why a driver wrote no file, or why the log makes its file useless."""
     known = [item for item in task.diagnoses if item.spoils or (has_failed and not item.is_warning)]
-    sightings = [seen for seen in Log(ended.log).diagnose(known) if seen.diagnosis is not OUT_OF_MEMORY]
-    sightings = [seen for seen in sightings if not (seen.diagnosis.is_vague and ended.problem)]
+    matches = [match for match in Log(ended.log).diagnose(known) if match.diagnosis is not OUT_OF_MEMORY]
+    matches = [match for match in matches if not (match.diagnosis.is_vague and ended.problem)]
     problems = [
         Problem(
-            seen.cause,
-            seen.diagnosis.advice,
-            " or ".join(seen.nodes(task.graph, task.target)[:3]),
-            seen.diagnosis.status,
+            match.cause,
+            match.diagnosis.advice,
+            " or ".join(match.nodes(task.graph, task.target)[:3]),
+            match.diagnosis.status,
         )
-        for seen in sightings
+        for match in matches
     ]
-    if has_failed and all(seen.diagnosis.spoils for seen in sightings):
+    if has_failed and all(match.diagnosis.spoils for match in matches):
         problems.append(ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE))
     return list(dict.fromkeys(problems))

@@ -36,7 +36,7 @@ def run_driver(
 
 
 def run_task(script: Path, task: Task, request: Any, phase: Callable[[str], str], greeting: str) -> Exit:
-    """Run a driver on one task. `phase` says what some lines show it doing, and `greeting` shows that it started."""
+    """Run a driver on one task. `phase` reads its current step from log lines. It prints `greeting` as it starts."""
     doing = "starting"
 
     def on_output(text: str) -> None:
@@ -49,7 +49,7 @@ def run_task(script: Path, task: Task, request: Any, phase: Callable[[str], str]
     if ended.status and greeting not in ended.log and ended.problem is None:
         raise UsageError(
             f"The toolkit at {task.toolchain.python} does not start: {last_error(ended.log)}. "
-            f"Mend it, or run `rkpatch toolchain install {task.toolchain.name}`."
+            f"Repair it, or run `rkpatch toolchain install {task.toolchain.name}`."
         )
     return ended
 
@@ -64,17 +64,20 @@ def run_each(script: Path, tasks: Sequence[Task], requests: Sequence[dict[str, A
     )
     if ended.status:
         raise UsageError(f"The toolkit at {python} stopped: {last_error(ended.log)}")
-    statuses = (int((task.folder / "status").read_text()) for task in tasks)
-    return [
-        Exit(status, clean_log(task.log.read_bytes()), timed_out_after=task.seconds * (status == -signal.SIGALRM))
-        for status, task in zip(statuses, tasks)
-    ]
+    return [_read_exit(task) for task in tasks]
+
+
+def _read_exit(task: Task) -> Exit:
+    """How the fork for one task ended. An alarm ends it at its timeout."""
+    status = int((task.folder / "status").read_text())
+    timed_out_after = task.seconds if status == -signal.SIGALRM else 0
+    return Exit(status, clean_log(task.log.read_bytes()), timed_out_after=timed_out_after)
 
 
 def run_process(command: Sequence[str], folder: Path, log: Path, seconds: float, on_output: Progress) -> Exit:
     """Run a command in `folder`, append its output to `log`, and tell `on_output` its latest lines now and then."""
     deadline, is_late = time.monotonic() + seconds, False
-    ctypes.CDLL(None).malloc_trim(0)  # hand back what verification used: the child may need all there is
+    ctypes.CDLL(None).malloc_trim(0)  # free what verification used: the child may need all there is
     with log.open("ab") as sink, log.open("rb") as tail:
         start = tail.seek(0, os.SEEK_END)
         child = subprocess.Popen(

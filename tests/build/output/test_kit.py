@@ -1,4 +1,4 @@
-"""rknn-toolkit 1.x cannot be installed, so its script is read, and held against the parameters in the manual."""
+"""rknn-toolkit 1.x cannot be installed, so its script is read, and compared with the parameters in the manual."""
 
 import ast
 import functools
@@ -60,7 +60,7 @@ def test_without_samples_the_script_does_not_quantize(tmp_path):
     assert calls_in(tmp_path / "m.rknn.kit/convert.py")["build"] == {"do_quantization": False}
 
 
-def test_a_model_that_holds_for_one_sample_is_fed_one(pictures, tmp_path):
+def test_a_model_that_works_only_for_one_sample_is_fed_one(pictures, tmp_path):
     rkpatch.build(TINY, tmp_path / "m.rknn", target="rv1126", dataset=pictures, skip="batch")
     assert calls_in(tmp_path / "m.rknn.kit/convert.py")["config"]["batch_size"] == 1
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from rkpatch_build.quantization.accuracy import Tally
+from rkpatch_build.quantization.accuracy import AccuracyMeter
 
 
 def accuracy(got, wanted):
-    tally = Tally("y")
-    tally.add(got, wanted)
-    return tally.result()
+    meter = AccuracyMeter("y")
+    meter.add(got, wanted)
+    return meter.result()
 
 
 def test_a_lost_slice_is_seen_behind_a_fine_cosine():

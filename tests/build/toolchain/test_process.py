@@ -21,7 +21,7 @@ from rkpatch_build.toolchain.process import run_process
         ("raise MemoryError", 60, "out of memory"),
     ],
 )
-def test_a_bad_end_gets_a_diagnosis(code, seconds, words, tmp_path):
+def test_an_abnormal_exit_gets_a_diagnosis(code, seconds, words, tmp_path):
     ended = run_process([sys.executable, "-c", code], tmp_path, tmp_path / "log", seconds, print)
     assert words in ended.problem.cause
     assert [path.name for path in tmp_path.iterdir()] == ["log"]

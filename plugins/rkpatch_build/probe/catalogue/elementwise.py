@@ -72,14 +72,14 @@ def _plain() -> Iterator[Probe]:
 
 def _activations() -> Iterator[Probe]:
     gelu = example("d = Div(x, r) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, h)", r=2**0.5, one=1.0, h=0.5)
-    yield form("Erf", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, hopeful=True)
+    yield form("Erf", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, always_tried=True)
     yield form(
         "Exp",
         "inside('Div(e := Exp(_), ReduceSum(e, ...))') and len(y.readers) == 2 and max(y.shape) <= 16384"
         " and any(z.rank == y.rank and sum(a != b for a, b in zip(y.shape, z.shape)) == 1 for z in y.results)",
         "in a softmax that is written out",
         example("e = Exp(x) s = ReduceSum(e, a) y = Div(e, s)", a=[1]),
-        hopeful=True,
+        always_tried=True,
     )
     yield form("PRelu", "not inputs[1].constant", "with a computed slope", example("PRelu(x, s)", s="float[16,1,1]"))
     yield form(

@@ -64,7 +64,8 @@ def _neighbours() -> Iterator[Probe]:
     """Importers fuse these with a neighbour."""
     for op in ("AveragePool", "MaxPool"):
         padded = example(f"t = Pad(x, p) y = {op}<kernel_shape=[3,3]>(t)", p=[0, 0, 1, 1] * 2)
-        yield form("Pad", f"'{op}' in y.readers", f"before a{'n' * (op[0] == 'A')} {op}", padded)
+        article = "an" if op.startswith("A") else "a"
+        yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
     joined = example("t = LpNormalization<axis=1>(x) y = Concat<axis=1>(t, x)")
     yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
     is_row = "any(k.constant and k.rank == 1 < k.size == y.shape[1] for k in inputs) and y.rank > 2"

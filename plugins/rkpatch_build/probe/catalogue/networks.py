@@ -1,4 +1,4 @@
-"""Faults of whole networks: more than four axes, a model's ends, and neighbours that upset an optimiser."""
+"""Faults of whole networks: more than four axes, graph inputs and outputs, and neighbours that crash an optimiser."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ CUTS = {
     "Slice": "a = Slice(d, zero, two, one) b = Slice(d, two, four, one)",
 }
 ENDS = {"zero": [0], "one": [1], "two": [2], "four": [4]}
-# Transposes of at most four runs of axes are as good as 4-D ones, and so is one that parts Q, K and V.
+# Transposes of at most four runs of axes are as good as 4-D ones, and so is one that separates Q, K and V.
 RUNS = "1 + sum(b != a + 1 for a, b in zip(perm, perm[1:]))"
 
 

@@ -1,4 +1,4 @@
-"""Operators that move, pick and convert elements."""
+"""Layout operators, gathers, scatters and type conversions."""
 
 from __future__ import annotations
 
@@ -101,11 +101,11 @@ def _gathering() -> Iterator[Probe]:
     fixed = f"{CONSTANT} and x.dtype in ('float32', 'float16')"
     one = gather(1, 3), gather(1, -1, "float[1,16,8]"), gather(0, 1, "float[3,1,4,16,8]")
     yield form(
-        "Gather", f"{fixed} and inputs[1].size == 1 and y.rank <= 4", "with one constant index", *one, hopeful=True
+        "Gather", f"{fixed} and inputs[1].size == 1 and y.rank <= 4", "with one constant index", *one, always_tried=True
     )
     several = gather(1, [3, 1, 7]), gather(2, [-1, 2, 0]), gather(3, [[3, 1], [0, 2]], "float[1,4,1,8]")
     when = f"{fixed} and inputs[1].size > 1 and x.rank <= 4"
-    yield form("Gather", when, "with constant indices", *several, hopeful=True)
+    yield form("Gather", when, "with constant indices", *several, always_tried=True)
     when = f"{CONSTANT} and inputs[1].size > 1 and axis % x.rank == x.rank - 1 and max(x.shape[-1], y.shape[-1]) > 8192"
     yield form("Gather", when, "along a last axis longer than 8192", gather(2, [8300, 1, 7, 5000], "float[1,4,8400]"))
     table = np.arange(512).reshape(32, 16).astype(np.uint8)
