@@ -28,6 +28,7 @@ from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.functions import function_rules
 from rkpatch.rewrite.guard import Endless, Faulty, attempt
 from rkpatch.rewrite.journal import redirect, replace
+from rkpatch.rewrite.opset_rewriter import OpsetRewriter
 from rkpatch.rewrite.rules import Rule, rule, rules_in
 from rkpatch.rewrite.sketches import Box
 from rkpatch.runtime.compare import TOLERANCE, deviation
@@ -64,6 +65,7 @@ __all__ = [
     "ModelSource",
     "Node",
     "Obstacle",
+    "OpsetRewriter",
     "Options",
     "Pass",
     "PathLike",

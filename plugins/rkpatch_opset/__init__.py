@@ -1,4 +1,4 @@
-"""Move a model to another opset, node by node. Operators that an opset lacks altogether are the `ops` plugin's."""
+"""Convert a model to another opset, node by node. Operators that an opset lacks altogether are the `ops` plugin's."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from rkpatch_opset.conversion import respell
 from rkpatch_opset.subgraphs import respell_subgraphs
 
 
-# First, so that a node with a plain spelling in the output opset is never taken apart.
+# First, so that a node that the output opset has in another form is never decomposed.
 @rkpatch.hookimpl(tryfirst=True)
 def rkpatch_rules() -> list[rkpatch.Rule]:
     return [respell, *rkpatch.rules_in(changed_operators)]

@@ -12,7 +12,7 @@ FIRST_RUNNABLE = 7
 
 @graph_pass(Stage.INTERFACE)
 def read_legacy_forms(job: Job) -> bool:
-    """Say what the oldest operators mean in opset 7's words: the broadcast along an axis, above all."""
+    """Convert the oldest operators to opset 7, mainly those that broadcast along an axis."""
     graph = job.graph
     if graph.opset >= FIRST_RUNNABLE:
         return False
@@ -23,7 +23,7 @@ def read_legacy_forms(job: Job) -> bool:
             node.attrs.setdefault("axis", 1)
         op = Builder(graph, node)
         op.opset = FIRST_RUNNABLE
-        if (result := _restated(op, node)) is None:
+        if (result := _converted(op, node)) is None:
             rkpatch.infer(node)
             continue
         why = f"{node.op}-{node.opsets[0]} is not in opset {job.judge.opset}"
@@ -33,7 +33,7 @@ def read_legacy_forms(job: Job) -> bool:
     return True
 
 
-def _restated(op: Builder, node: Node) -> Value | None:
+def _converted(op: Builder, node: Node) -> Value | None:
     if node.domain or not all(value.is_static for value in node.reads):
         return None
     if node.op == "Upsample" and "height_scale" in node.attrs:

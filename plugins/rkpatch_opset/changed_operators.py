@@ -1,4 +1,4 @@
-"""Operators that kept their spelling from one opset to the next, and changed their meaning."""
+"""Operators that changed their meaning or their name from one opset to the next."""
 
 from __future__ import annotations
 
@@ -97,12 +97,12 @@ def roi_align_across_16(op: Builder, node: Node) -> Value | None:
     """Before opset 16 there is only `output_half_pixel`. `half_pixel` is that, with the boxes half a pixel back."""
     if not crosses(op, node, 16):
         return None
-    x, boxes, pictures = node.inputs
+    x, boxes, batch_indices = node.inputs
     if node.opset < 16:
-        return op.RoiAlign(x, boxes, pictures, **node.attrs, coordinate_transformation_mode="output_half_pixel")
+        return op.RoiAlign(x, boxes, batch_indices, **node.attrs, coordinate_transformation_mode="output_half_pixel")
     if node.arg(COORDINATES) == "half_pixel":
         sides = (boxes.values[:, 2:] - boxes.values[:, :2]) * node.arg("spatial_scale")
         require((sides >= 1).all(), "a box is smaller than a pixel, and would be enlarged")
         boxes -= 0.5 / node.arg("spatial_scale")
     attrs = {name: value for name, value in node.attrs.items() if name != COORDINATES}
-    return op.at(10).RoiAlign(x, boxes, pictures, **attrs)
+    return op.at(10).RoiAlign(x, boxes, batch_indices, **attrs)

@@ -1,4 +1,4 @@
-"""The rule that serves every operator."""
+"""The rule that converts any operator to the output opset."""
 
 from __future__ import annotations
 
@@ -7,5 +7,5 @@ from rkpatch import Builder, Node, Value, rule
 
 @rule("*")
 def respell(op: Builder, node: Node) -> list[Value] | None:
-    """The same operator as the output opset spells it: attributes become inputs, or inputs attributes."""
+    """The same operator converted to the output opset: attributes become inputs, or inputs attributes."""
     return op.respell(node) if op.needs_respelling(node) and not node.bodies else None

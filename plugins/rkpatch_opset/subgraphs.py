@@ -1,68 +1,34 @@
-"""Take the bodies of If, Loop and Scan along to the output opset."""
+"""Convert the subgraphs of If, Loop and Scan to the output opset."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import onnx
 
 import rkpatch
-from rkpatch import Builder, Decline, Graph, InvalidNode, Job, Node, Rule, Stage, Value, graph_pass, require
+from rkpatch import Builder, Decline, Graph, InvalidNode, Job, Node, OpsetRewriter, Stage, graph_pass, require
 
 SETTING_SIZE = 1024  # elements up to which an outer constant may be an argument, such as axes
-MAX_DEPTH = 8  # of rules that mend each other's nodes
 SCAN_AXES = ("scan_input_axes", "scan_output_axes")
-
-
-@dataclass
-class Rulebook:
-    """The rules to try in a body, and what went wrong with any of them, by name."""
-
-    rules: Sequence[Rule]
-    faults: dict[str, str] = field(default_factory=dict)
-
-    def first_offer(self, graph: Graph, node: Node) -> tuple[Builder, Sequence[Value | None]]:
-        if (arrays := rkpatch.fold(node)) is not None and len(arrays) == len(node.outputs):
-            op = Builder(graph, node)
-            return op, [op.constant(array, array.dtype) for array in arrays]
-        offers = [(found, match) for found in self.rules for pattern in found.patterns if (match := pattern.at(node))]
-        for found, match in offers:
-            op = Builder(graph, node)
-            try:
-                results = rkpatch.attempt(found, match, op)
-            except Decline:
-                continue
-            except rkpatch.Faulty as fault:
-                self.faults[found.name] = str(fault)
-                continue
-            except rkpatch.Endless:
-                self.faults[found.name] = "it loops"
-                self.rules = [other for other in self.rules if other is not found]
-                continue
-            if not any(made.op == node.op and op.needs_respelling(made) for made in op.nodes):
-                return op, results
-            op.discard()
-        raise Decline(f"opset {graph.opset} has no {node.kind} of this form")
 
 
 @graph_pass(Stage.SIMPLIFY)
 def respell_subgraphs(job: Job) -> bool:
-    """Rewrite the bodies of each node that the target takes as it is. The others are unrolled, or stay in the way."""
-    rules, changed = Rulebook([found for found in job.rules if not found.tolerance]), False
+    """Convert the subgraphs of each node that the target supports. Other nodes are unrolled, or stay unsupported."""
+    rewriter, changed = OpsetRewriter([found for found in job.rules if not found.tolerance], job.graph.opset), False
     for node in job.graph.nodes:
         if node.bodies and job.graph.opset not in node.opsets and not any(job.target.findings(node)):
             with contextlib.suppress(Decline, InvalidNode):
-                _move(job.graph, node, rules)
+                _convert(job.graph, node, rewriter)
                 changed = True
-    for name, fault in rules.faults.items():
+    for name, fault in {item.name: item.why for item in rewriter.dropped}.items():
         if (warning := f"The rule {name} was dropped inside a subgraph: {fault}") not in job.report.warnings:
             job.report.warnings.append(warning)
     return changed
 
 
-def _move(graph: Graph, node: Node, rules: Rulebook) -> None:
+def _convert(graph: Graph, node: Node, rewriter: OpsetRewriter) -> None:
     opset = graph.opset
     require(node.op != "Scan" or min(node.opset, opset) >= 9, "Scan changed its meaning in opset 9")
     require(node.op != "SequenceMap" or opset >= 17, "SequenceMap came in opset 17")
@@ -72,25 +38,42 @@ def _move(graph: Graph, node: Node, rules: Rulebook) -> None:
         since = {"sequence_type": 13, "optional_type": 16}.get(kind or "", 1)
         require(opset >= min(since, node.opset), f"before opset {since}, {node.op} takes no {kind}")
     bodies = {name: body for name, body in node.attrs.items() if isinstance(body, onnx.GraphProto)}
-    node.attrs |= {name: _moved_body(graph, node, body, rules) for name, body in bodies.items()}
+    node.attrs |= {name: _converted_body(graph, node, body, rewriter) for name, body in bodies.items()}
     node.opset = opset
 
 
-def _moved_body(outer: Graph, node: Node, body: onnx.GraphProto, rules: Rulebook) -> onnx.GraphProto:
-    graph = _open(node, body)
+def _converted_body(outer: Graph, node: Node, body: onnx.GraphProto, rewriter: OpsetRewriter) -> onnx.GraphProto:
+    graph = _as_graph(node, body)
     graph.opset = outer.opset
     for name in [value.name for value in graph.values()]:
         outer.names.fresh(name)
     graph.names = outer.names  # a body may not reuse a name from around it
-    for inner in list(graph.nodes):
-        _lower(graph, inner, rules, MAX_DEPTH)
+    _infer_and_fold(graph)
+    # The first iteration of a Loop gets the node's inputs, so these show the shapes that the body leaves dynamic.
+    rewriter.rewrite(graph, dict(zip(graph.inputs[2:], node.inputs[2:])) if node.op == "Loop" else {})
+    for inner in graph.nodes:
+        if inner.bodies and graph.opset not in inner.opsets:
+            _convert(graph, inner, rewriter)
+        require(graph.opset in inner.opsets, f"opset {graph.opset} has no {inner.kind} of this form")
+    converted = rkpatch.to_model(graph).graph
+    own = [tensor for tensor in converted.initializer if tensor.name not in node.capture_names]
+    return onnx.helper.make_graph(converted.node, body.name, body.input, body.output, own, body.doc_string)
+
+
+def _infer_and_fold(graph: Graph) -> None:
+    """A node whose result is constant needs no rule."""
+    for node in list(graph.nodes):
+        if not node.is_linked:
+            continue
+        rkpatch.infer(node)
+        arrays = None if graph.opset in node.opsets else rkpatch.fold(node)
+        if arrays is not None and len(arrays) == len(node.outputs):
+            op = Builder(graph, node)
+            rkpatch.replace(node, [op.constant(array, array.dtype) for array in arrays], op)
     graph.sort()
-    moved = rkpatch.to_model(graph).graph
-    own = [tensor for tensor in moved.initializer if tensor.name not in node.capture_names]
-    return onnx.helper.make_graph(moved.node, body.name, body.input, body.output, own, body.doc_string)
 
 
-def _open(node: Node, body: onnx.GraphProto) -> Graph:
+def _as_graph(node: Node, body: onnx.GraphProto) -> Graph:
     """A body as a model of its own, whose further inputs are what it reads from around it."""
     versions = {"": node.opset} | node.library.versions
     model = onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid(*item) for item in versions.items()])
@@ -110,20 +93,3 @@ def _open(node: Node, body: onnx.GraphProto) -> Graph:
         for value, like in zip(graph.inputs[::-1][len(graph.inputs) - len(body.input) :], node.inputs[::-1]):
             value.known_dtype = like.known_dtype if value.known_dtype is None else value.known_dtype
     return graph
-
-
-def _lower(graph: Graph, node: Node, rules: Rulebook, depth: int) -> None:
-    """Bring one node into the graph's opset. A body has no samples, so only the whole model is verified."""
-    if not node.is_linked:
-        return
-    rkpatch.infer(node)
-    if graph.opset in node.opsets:
-        return
-    if node.bodies:
-        _move(graph, node, rules)
-        return
-    require(depth, f"no chain of rules ends for {node}")
-    op, results = rules.first_offer(graph, node)
-    rkpatch.replace(node, results, op)
-    for made in list(op.nodes):
-        _lower(graph, made, rules, depth - 1)

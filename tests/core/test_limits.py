@@ -98,8 +98,8 @@ def recurrences(count, steps):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (loops(2000), "more than 1024 turns"),
-        (loops(300, 300), "more than 4096 turns in all"),
+        (loops(2000), "more than 1024 iterations"),
+        (loops(300, 300), "more than 4096 iterations in all"),
         (recurrences(1, 600), "512"),
         (recurrences(20, 500), "8192 steps in all"),
     ],

@@ -148,6 +148,7 @@ def test_the_opset_plugin_alone_lifts_upsample():
     ("fault", "because"),
     [
         ("return op.Concat(node.inputs[0], node.inputs[0], axis=0)", "gives the shape"),
+        ("return op.Relu(node.inputs[0])", "other values"),
         ("node.attrs['alpha'] = 1", "changed the node"),
         ("while True: pass", "loops"),
     ],

@@ -43,7 +43,7 @@ def test_loops_that_stay():
         unroll_loop, loop(before="m = ReduceMax<keepdims=0>(h)", condition="Greater(m, zero)"), "the data decide"
     )
     text = "(float x) => (y) { y = Loop(n, yes, x) <body = b (int64 i, bool c, float h) => (c, h) {}> }"
-    check_declines(unroll_loop, make_model(text, n=10**6, yes=True), "more than 1024 turns")
+    check_declines(unroll_loop, make_model(text, n=10**6, yes=True), "more than 1024 iterations")
 
 
 @given(st.integers(-2, 1), st.integers(-2, 1), st.integers(0, 1), st.integers(0, 1))
@@ -151,3 +151,15 @@ def test_bytes_at_the_ends():
     assert ends(report.to_onnx()) == ["tensor(float)", "tensor(int32)"]
     assert len(report.interface) == 2
     assert ends(patched(make_model(text), "onnx")) == ["tensor(uint8)"] * 2
+
+
+@pytest.mark.parametrize("state", ["float[3]", "float[n]"])
+def test_a_wrong_rule_is_caught_in_the_body_of_a_loop(state, plugin):
+    text = f"""(float[3] x) => (float[3] y) {{ y = Loop(twice, yes, x) <body =
+        b (int64 i, bool c, {state} h) => (bool d, {state} g) {{ d = Identity(c) g = HardSwish(h) }}> }}"""
+    model = make_model(text, twice=2, yes=True)
+    wrong = plugin('@rkpatch.rule("HardSwish")\ndef wrong(op, node):\n    return op.Relu(node.inputs[0])')
+    report = rkpatch.apply(model, target="onnx", opset=13, plugin=wrong)
+    assert "wrong was dropped inside a subgraph: it computes other values" in report.warnings[0]
+    assert (ops_of(report.to_onnx()), report.dropped) == (["Loop"], [])
+    assert_same_values(model, report.to_onnx())

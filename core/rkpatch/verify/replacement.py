@@ -68,6 +68,8 @@ class Verifier:
             seen.update(number for array in floats for number in _some_numbers(array))
             if verdicts[-1].failed or len(seen) >= VARIED or not floats:
                 break
+        if not verdicts:
+            return Verdict(None, detail="there is no sample")
         return max(verdicts, key=lambda verdict: -1 if verdict.error is None else verdict.error)
 
 
