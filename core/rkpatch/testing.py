@@ -71,8 +71,8 @@ def check_rule(
     fired = any(rule.name in rewrite.rules for rewrite in engine.rewrites)
     assert fired, f"{rule.name} did not fire: {reasons or 'nothing matches ' + ' or '.join(rule.matches)}"
     assert not engine.dropped, f"a rule was dropped: {list(engine.dropped.values())}"
-    strays = [node for node in graph.nodes if graph.opset not in node.opsets]
-    assert not strays, f"opset {graph.opset} lacks what it made: {strays}; {engine.declines}"
+    unconverted = [node for node in graph.nodes if graph.opset not in node.opsets]
+    assert not unconverted, f"opset {graph.opset} lacks what it made: {unconverted}; {engine.declines}"
 
     result = protos.to_model(graph)
     onnx.checker.check_model(result, full_check=True)
@@ -123,8 +123,8 @@ def _force(
     sample = {v.name: np.asarray(given[v.name], v.dtype) if v.name in given else noise(v) for v in graph.inputs}
     graph.opset = opset or graph.opset
     others = [other for other in _installed_rules() if other.name != rule.name]
-    judge = Legality(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
-    engine = Engine(judge, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
+    legality = Legality(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
+    engine = Engine(legality, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
     engine.mend(graph, [sample])
     return graph, engine, sample
 
@@ -154,7 +154,7 @@ def _installed_rules() -> list[Rule]:
 
 
 def _evaluate(model: onnx.ModelProto, sample: Sample) -> list[Any]:
-    """Straight from the protobuf, so that the judge shares nothing with the engine."""
+    """Straight from the protobuf, so that this check shares nothing with the engine."""
     import onnxruntime
     from onnx.reference import ReferenceEvaluator
 

@@ -4,7 +4,8 @@ import rkpatch
 from rkpatch_shapes.constant_folding import fold_constants, inline_function
 from rkpatch_shapes.dynamic_shapes import dynamic_shape
 from rkpatch_shapes.float32 import compute_in_float32
-from rkpatch_shapes.freeze_and_cut import cut_outputs, freeze_inputs, pin_shapes
+from rkpatch_shapes.freeze_and_cut import cut_outputs, freeze_inputs
+from rkpatch_shapes.input_shapes import pin_shapes
 from rkpatch_shapes.io_types import require_optional_inputs, retype_ends
 from rkpatch_shapes.loops import unroll_loop, unroll_scan
 from rkpatch_shapes.onnxsim_pass import onnxsim, start_onnxsim

@@ -59,11 +59,11 @@ def _replacement(op: Builder, node: Node, spared: set[tuple[str, str]]) -> list[
 
 
 def _unrolled_early(op: Builder, loop: Node, job: Job) -> list[Value | None] | None:
-    """Unroll a loop that leaves what only passes can mend: a sequence, or a constant among the model's outputs."""
+    """Unroll a loop that leaves what only passes can fix: a sequence, or a constant among the model's outputs."""
     unroll, has_sequence = UNROLLERS[loop.kind], any(value.known_dtype is None for value in loop.reads)
-    is_in_the_way = any(job.target.findings(loop)) or (has_sequence and job.graph.opset < 13)
+    is_unsupported = any(job.target.findings(loop)) or (has_sequence and job.graph.opset < 13)
     is_allowed = any(found.name == unroll.name for found in job.rules)
-    if is_in_the_way and is_allowed and (has_sequence or any(value.is_output for value in loop.outputs)):
+    if is_unsupported and is_allowed and (has_sequence or any(value.is_output for value in loop.outputs)):
         with contextlib.suppress(Decline), op.active():
             results = unroll(op, loop)
             if has_sequence or any(old.is_output and new.is_constant for old, new in zip(loop.outputs, results)):

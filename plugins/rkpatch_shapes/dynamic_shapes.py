@@ -33,4 +33,4 @@ def _advice(deciding: list[Value]) -> str:
             seen.update(value.producer.reads)
         elif not value.is_constant:
             settings.append(f"--input-value {shlex.quote(f'{value.name}:VALUE')}")
-    return f"freeze what decides it: {' '.join(settings)}" if settings else ""
+    return f"make the inputs that decide it constant: {' '.join(settings)}" if settings else ""

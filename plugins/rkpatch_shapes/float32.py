@@ -1,4 +1,4 @@
-"""Compute in float32 where another float is in the way."""
+"""Compute in float32 where another float type is not supported."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ def is_other_float(value: Value) -> bool:
 
 @graph_pass(Stage.SIMPLIFY)
 def compute_in_float32(job: Job) -> bool:
-    """Where the target objects to a node in float16, bfloat16 or float64, put the whole model into float32.
+    """Where the target does not support a node in float16, bfloat16 or float64, put the whole model into float32.
 
-    Rules are then exact in it, and the NPU rounds to its own precision in any case. The ends keep their types.
+    Rules are then exact in it, and the NPU rounds to its own precision in any case.
+    The graph inputs and outputs keep their types.
     """
     nodes = [node for node in job.graph.nodes if _can_widen(node)]
     if not any(any(job.target.findings(node)) for node in nodes):
@@ -48,7 +49,7 @@ def _can_widen(node: Node) -> bool:
     values = [*node.reads, *node.writes]
     if any(value.known_dtype is None for value in values):
         return False
-    if node.op == "Cast" and FLOAT in (value.dtype for value in values):  # those at the model's ends must stay
+    if node.op == "Cast" and FLOAT in (value.dtype for value in values):  # keep those at inputs and outputs
         x, y = values
         return (is_other_float(x) and bool(x.producer)) or (is_other_float(y) and not y.is_output)
     return any(map(is_other_float, values))

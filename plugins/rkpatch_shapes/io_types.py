@@ -10,7 +10,7 @@ from rkpatch import Builder, Graph, Job, Node, Obstacle, Severity, Stage, Value,
 from rkpatch_shapes.float32 import FLOAT, is_other_float
 from rkpatch_shapes.sequences import without_container
 
-MOVES = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+LAYOUT_OPS = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 @graph_pass(Stage.INTERFACE)
@@ -53,10 +53,10 @@ def _cast(graph: Graph, x: Value, y: Value) -> Node:
 
 
 def _cannot_cast(job: Job, source: np.dtype, to: np.dtype) -> bool:
-    """A target's verdict on a type at a model's end is its verdict on a Cast there."""
+    """A target supports a type for a graph input or output if it supports a Cast there."""
 
     def is_blocked(*dtypes: np.dtype) -> bool:
-        trial = _cast(job.graph, *(Variable("end", dtype, (1, 16, 8, 8)) for dtype in dtypes))
+        trial = _cast(job.graph, *(Variable("trial", dtype, (1, 16, 8, 8)) for dtype in dtypes))
         return any(finding.severity is Severity.BLOCKER for finding in job.target.findings(trial))
 
     return source != to and is_blocked(source, to) and not is_blocked(FLOAT, FLOAT)
@@ -67,8 +67,8 @@ def _retype_input(job: Job, value: Value) -> None:
     if is_other_float(value) and not value.is_output:
         _cast(job.graph, value, _stand_in(job.graph, value))
         value.known_dtype = FLOAT
-    elif moved := _moved_into_casts(value):
-        for item in moved:
+    elif path := _path_to_casts(value):
+        for item in path:
             item.known_dtype = FLOAT
     if value.dtype != was:
         _report(job, value, "input", f"is {was}", "is now float32", retype_ends.name)
@@ -96,19 +96,19 @@ def _stand_in(graph: Graph, value: Value) -> Value:
     return inner
 
 
-def _moved_into_casts(value: Value) -> list[Value] | None:
-    """An input and the values that it is moved into, if nothing but Casts to floats reads these in the end."""
-    moved = [value]
-    for item in moved:
+def _path_to_casts(value: Value) -> list[Value] | None:
+    """An input and what layout operators make of it, if nothing but Casts to floats reads these in the end."""
+    path = [value]
+    for item in path:
         for reader in item.readers:
-            if reader.kind in MOVES and reader.inputs[0] is item:
-                moved += reader.writes
+            if reader.kind in LAYOUT_OPS and reader.inputs[0] is item:
+                path += reader.writes
             elif reader.kind != "Cast" or onnx.helper.tensor_dtype_to_np_dtype(reader.arg("to")).kind != "f":
                 return None
-    return None if any(item.is_output for item in moved) else moved
+    return None if any(item.is_output for item in path) else path
 
 
-def _report(job: Job, value: Value, side: str, was: str, now: str, mender: str) -> None:
+def _report(job: Job, value: Value, side: str, was: str, now: str, fixed_by: str) -> None:
     job.report.interface.append(f"{side} {value.name} {was}, and {now}")
     why = f"the {side} {value.name} {was}"
-    job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=[mender]))
+    job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=[fixed_by]))

@@ -1,4 +1,4 @@
-"""onnxsim's time grows faster than the graph, so a long one is shown to it a stretch at a time."""
+"""onnxsim's time grows faster than the graph, so a long one is shown to it a chunk at a time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ NODES = 8000
 Simplify = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
-def simplify_in_stretches(model: onnx.ModelProto, graph: Graph, simplify: Simplify) -> onnx.ModelProto:
+def simplify_in_chunks(model: onnx.ModelProto, graph: Graph, simplify: Simplify) -> onnx.ModelProto:
     """`model` is `graph` as a message. One with subgraphs, or with tensors of unknown type, is simplified whole."""
     body = model.graph
     types = {info.name: info for info in (*body.input, *body.value_info, *body.output)}
@@ -23,8 +23,8 @@ def simplify_in_stretches(model: onnx.ModelProto, graph: Graph, simplify: Simpli
     weights = {tensor.name: tensor for tensor in body.initializer}
     nodes, kept = [], {}
     for start in range(0, len(graph.nodes), NODES):
-        read, written = _ends(graph.nodes[start : start + NODES])
-        stretch = onnx.helper.make_graph(
+        read, written = _boundary(graph.nodes[start : start + NODES])
+        chunk = onnx.helper.make_graph(
             body.node[start : start + NODES],
             body.name,
             [types[name] for name in read if name not in weights],
@@ -32,8 +32,8 @@ def simplify_in_stretches(model: onnx.ModelProto, graph: Graph, simplify: Simpli
             [weights[name] for name in read if name in weights],
         )
         whole = {"ir_version": model.ir_version, "opset_imports": model.opset_import, "functions": model.functions}
-        simpler = simplify(onnx.helper.make_model(stretch, **whole)).graph
-        # The names that it makes up are new only within the stretch, and it may change a weight under its old name.
+        simpler = simplify(onnx.helper.make_model(chunk, **whole)).graph
+        # The names that it makes up are new only within the chunk, and it may change a weight under its old name.
         made = [name for node in simpler.node for name in node.output if name and name not in types]
         made += [t.name for t in simpler.initializer if t != weights.get(t.name) and t.name not in written]
         renames = {name: graph.names.fresh(name) for name in made}
@@ -48,7 +48,7 @@ def simplify_in_stretches(model: onnx.ModelProto, graph: Graph, simplify: Simpli
     return onnx.helper.make_model(joined, **whole)
 
 
-def _ends(nodes: Sequence[Node]) -> tuple[list[str], list[str]]:
+def _boundary(nodes: Sequence[Node]) -> tuple[list[str], list[str]]:
     """The tensors that these nodes read from elsewhere, and those that they write for elsewhere."""
     inside = set(nodes)
     read = dict.fromkeys(value.name for node in nodes for value in node.reads if value.producer not in inside)

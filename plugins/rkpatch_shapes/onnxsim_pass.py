@@ -16,7 +16,7 @@ import onnx
 import rkpatch
 from rkpatch import Constant, Graph, Job, Stage, graph_pass
 from rkpatch_shapes.constant_folding import fold_graph
-from rkpatch_shapes.onnxsim_chunks import simplify_in_stretches
+from rkpatch_shapes.onnxsim_chunks import simplify_in_chunks
 
 SHOWN_BYTES = 1 << 25  # of weights that onnxsim sees; it takes the largest ones beyond that for inputs
 GROWTH = 1 << 16  # bytes of new constants that it may add
@@ -30,8 +30,8 @@ class SimplifierFailed(Exception):
 
 @graph_pass(Stage.INTERFACE)
 def start_onnxsim(job: Job) -> bool:
-    """Its import takes seconds, which can pass while the original runs."""
-    if len(job.graph.nodes) > 1 and {"onnxsim", "shapes"}.isdisjoint(job.options.skip):
+    """Start onnxsim early: its import takes seconds, which can pass during other work."""
+    if len(job.graph.nodes) > 1 and onnxsim.name not in job.options.skip:
         _worker()
     return False
 
@@ -71,7 +71,7 @@ def _simplified(graph: Graph, opset: int) -> Graph | None:
         model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     model.ir_version = min(model.ir_version, 10)
 
-    result = simplify_in_stretches(model, graph, _worker().simplify)
+    result = simplify_in_chunks(model, graph, _worker().simplify)
     if len(result.graph.node) >= len(graph.nodes):
         return None
     result.graph.initializer.extend(onnx.TensorProto(name=name) for name in hidden)

@@ -1,4 +1,4 @@
-"""Sequences of a fixed length and optional values, which are bookkeeping that is over before the model runs."""
+"""Remove sequences of a fixed length and optional values, whose contents are known before the model runs."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ STUCK = "(float[1,8] x) => (int64[2,n] y) { s = Softsign(x) y = NonZero(s) }"
 def test_apply_says_what_changed_why_and_how_far(cli):
     outcome = cli("apply", TINY, "--target", "RK3588", "-o", "out.onnx")
     assert outcome.status == 0
-    for words in ("opset 20 -> 19", "Softsign has no kernel", "scores moved by at most", "is now [1,3,32,32]"):
+    for words in ("opset 20 -> 19", "Softsign has no kernel", "scores changed by at most", "is now [1,3,32,32]"):
         assert words in outcome.out
     onnx.checker.check_model("out.onnx", full_check=True)
     assert_same_values(onnx.parser.parse_model(TINY.read_text()), "out.onnx")

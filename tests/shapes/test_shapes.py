@@ -42,7 +42,7 @@ def test_pinning(shapes, given, pinned):
 
 
 @pytest.mark.parametrize(("shape", "words"), [("N,3,H,8", r"axis 2 \(H\).*x:0:1,3,SIZE,8"), ("seq,1,8", "axis 0")])
-def test_any_other_open_size_is_named(shape, words):
+def test_any_other_dynamic_size_is_named(shape, words):
     with pytest.raises(rkpatch.UsageError, match=words):
         rkpatch.apply(relu(shape), target="onnx")
 
@@ -142,7 +142,7 @@ def test_the_death_of_onnxsim_is_survived(monkeypatch):
     assert "onnxsim was left out" in report.warnings[0]
 
 
-def test_a_long_graph_is_simplified_a_stretch_at_a_time(monkeypatch):
+def test_a_long_graph_is_simplified_a_chunk_at_a_time(monkeypatch):
     monkeypatch.setattr(onnxsim_chunks, "NODES", 7)
     block = "c{0} = Conv(x{0}, w) n{0} = BatchNormalization(c{0}, s, s, s, v) a{0} = Add(n{0}, c0) x{1} = Tanh(a{0})"
     body = " ".join(block.format(index, index + 1) for index in range(7))

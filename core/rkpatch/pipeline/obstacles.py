@@ -1,4 +1,4 @@
-"""Set what stood in the model's way against what is left, and say what to do about the rest."""
+"""List a model's problems: which were fixed, which remain, and what the user can do about those."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ from rkpatch.target.findings import Finding, Severity
 from rkpatch.target.legality import Legality
 
 
-def find(nodes: Iterable[Node], judge: Legality) -> list[Obstacle]:
-    return [_obstacle(node, finding) for node in nodes for finding in judge.findings(node)]
+def find(nodes: Iterable[Node], legality: Legality) -> list[Obstacle]:
+    return [_obstacle(node, finding) for node in nodes for finding in legality.findings(node)]
 
 
 def _obstacle(node: Node, finding: Finding) -> Obstacle:
     return Obstacle(node.origin, node.kind, finding.severity, finding.reason, advice=finding.advice)
 
 
-def as_given(graph: Graph, judge: Legality) -> list[Obstacle]:
-    """What the target's tables have against the model before it is simplified."""
+def as_given(graph: Graph, legality: Legality) -> list[Obstacle]:
+    """The problems that the target's tables find in the model before it is simplified."""
     nodes = graph.nodes
-    if judge.target.folds_constants:
+    if legality.target.folds_constants:
         nodes = _downstream(graph, graph.inputs, through=lambda node: node.op not in ("Shape", "Size"))
-    found = find((node for node in nodes if not node.function), Legality(judge.target, judge.opset))
-    if graph.opset != judge.opset and not judge.target.min_opset <= graph.opset <= judge.target.max_opset:
-        why = f"opset {graph.opset} is outside the target's {judge.target.min_opset} to {judge.target.max_opset}"
+    found = find((node for node in nodes if not node.function), Legality(legality.target, legality.opset))
+    if graph.opset != legality.opset and not legality.target.min_opset <= graph.opset <= legality.target.max_opset:
+        why = f"opset {graph.opset} is outside the target's {legality.target.min_opset} to {legality.target.max_opset}"
         found.insert(0, Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=["opset"]))
     return found
 
@@ -48,7 +48,7 @@ def census(findings: Mapping[Node, Sequence[Finding]]) -> list[Placed]:
 
 
 def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding]], engine: Engine) -> list[Obstacle]:
-    """Each obstacle once: those that are left, with what was tried, and then those that were mended, with how."""
+    """Each obstacle once: first those that remain, with the rules tried, then those that were fixed, with the rules."""
     tried: dict[str, dict[str, str]] = defaultdict(dict)
     for (name, rule), reason in engine.declines.items():
         if reason:
@@ -56,7 +56,7 @@ def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding
     left = {}
     for node, found in findings.items():
         for obstacle in (_obstacle(node, finding) for finding in found):
-            obstacle.tried = tried[node.name] or tried[node.origin]  # a later pass may have restated it
+            obstacle.tried = tried[node.name] or tried[node.origin]  # a later pass may have replaced the node
             if node.schema is None and not obstacle.advice and not obstacle.tried:
                 obstacle.advice = "write a rule for it, as docs/tutorial.md shows, and pass it with --plugin"
             left[obstacle.node, obstacle.why] = obstacle
@@ -64,10 +64,10 @@ def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding
     for rewrite in engine.rewrites:
         for origin in rewrite.replaced:
             rules[origin] += rewrite.rules
-    mended = {(item.node, item.why): item for item in before if (item.node, item.why) not in left}
-    for item in mended.values():
+    fixed = {(item.node, item.why): item for item in before if (item.node, item.why) not in left}
+    for item in fixed.values():
         item.mended_by, item.advice = item.mended_by or list(dict.fromkeys(rules[item.node])) or ["simplify"], ""
-    return [*left.values(), *mended.values()]
+    return [*left.values(), *fixed.values()]
 
 
 def advise_cut(graph: Graph, blocked: set[str]) -> str:
@@ -90,7 +90,7 @@ def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict
             unused[rule.name] = reasons[rule.name]
         elif rule.name not in fired:
             if any(pattern.at(node) for pattern in rule.patterns for node in original.nodes):
-                unused[rule.name] = f"what it matches needs no mending here; apply it anyway with --force {rule.name}"
+                unused[rule.name] = f"the nodes that it matches need no fix; apply it anyway with --force {rule.name}"
             else:
                 ops, domains = {op for p in rule.patterns for op in p.ops}, {p.domain for p in rule.patterns}
                 near = next((n for n in original.nodes if n.op in ops and n.domain not in {"", *domains}), None)
