@@ -43,3 +43,76 @@ def test_a_bad_profile_is_explained(text, words, tmp_path):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(rkpatch.UsageError, match=words):
         rkpatch.read_profile(tmp_path / "mine.toml")
+
+
+def limit(tmp_path, when, op="Conv"):
+    text = f'extends = "rk3588"\n[[limits]]\nops = ["{op}"]\nwhen = "{when}"\nstatus = "wrong"\nform = "of my kind"\n'
+    (tmp_path / "mine.toml").write_text(text)
+    return tmp_path / "mine.toml"
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "x.shape > 4",
+        "strides > 2",
+        "max(group) > 1",
+        "inputs.rank > 4",
+        "x.rank == 9 and x.dtype > 3",
+        "B and len(x.rank) > 1",
+        "x.rank if opset else x.shape + 1",
+        "any(size.rank for size in x.shape if size > 99)",
+    ],
+)
+def test_a_type_error_is_found_when_the_profile_is_read(when, tmp_path):
+    with pytest.raises(rkpatch.UsageError, match=r'mine\.toml: the limit "Conv of my kind" .* cannot be evaluated'):
+        rkpatch.Registry().target(str(limit(tmp_path, when)))
+
+
+def test_a_syntax_error_names_the_limit(tmp_path):
+    with pytest.raises(rkpatch.UsageError, match=r"mine\.toml: the limit for Conv has the invalid condition `x >`"):
+        rkpatch.read_profile(limit(tmp_path, "x >"))
+
+
+@pytest.mark.parametrize("command", [["check"], ["apply", "-o", "out.onnx"]], ids=["check", "apply"])
+@pytest.mark.parametrize(
+    ("body", "op", "when"),
+    [
+        ("y = Add(x, w)", "Add", "B > 1"),
+        ("y = Add(x, w)", "Add", "x.size % (x.rank - 2)"),
+        ("y = Softsign(x)", "Div", "1 / (x.rank - 2)"),  # only a rule's replacement has this operator
+    ],
+)
+def test_an_error_at_a_node_reaches_the_user(command, body, op, when, cli, save, tmp_path):
+    model = save(f"(float[1,8] x) => (float[1,8] y) {{ {body} }}", w=(8,))
+    outcome = cli(*command, model, "--target", limit(tmp_path, when, op))
+    said = " ".join(outcome.err.split())
+    assert outcome.status == 2
+    assert "mine.toml" in said.replace(" ", "")
+    assert f'the limit "{op} of my kind" has the condition `{when}`, which cannot be evaluated' in said
+
+
+@pytest.mark.parametrize(
+    ("shape", "when"),
+    [
+        ("[N,8]", "x.shape[0] > 1"),
+        ("[1,8]", "x.shape[4] > 1"),
+        ("[1,8]", "max(x.shape[2:]) > 1"),
+        ("[1,8]", "x.least < 0"),
+        ("[1,8]", "inputs[1].rank > 0"),
+        ("[1,8]", "max(axes) > 0"),
+        ("[1,8]", "'Conv' in x.producer"),
+        ("", "keepdims % x.rank"),
+    ],
+)
+def test_what_is_absent_or_unknown_is_no_error(shape, when):
+    model = make_model(f"(float{shape} x) => (float y) {{ y = ReduceSum<keepdims=0>(x) }}")
+    assert not Condition(when).holds(Scope(rkpatch.load(model).nodes[0]))
+
+
+def test_profiles_include_what_they_share(tmp_path):
+    (tmp_path / "shared.toml").write_text('[operators]\nnpu = ["Relu"]\n[[limits]]\nops = ["Relu"]\nstatus = "cpu"')
+    (tmp_path / "mine.toml").write_text('include = "shared.toml"\n[[limits]]\nops = ["Add"]\nstatus = "crash"')
+    target = rkpatch.read_profile(tmp_path / "mine.toml")
+    assert target.operators == {"Relu": "npu"}
+    assert [(item.ops, item.status) for item in target.limits] == [(("Add",), "crash"), (("Relu",), "cpu")]

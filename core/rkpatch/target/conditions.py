@@ -61,7 +61,7 @@ def _pattern(text: str) -> Pattern:
 
 class Condition:
     """An expression over `x` and `y` (the first input and output), `inputs`, `outputs`, `written` (the attributes
-    that the file spells out), `opset`, and the node's attributes and constant inputs by their schema's names.
+    that are written in the file), `opset`, and the node's attributes and constant inputs by their schema's names.
     `inside('Mul(x, Sigmoid(x))')` says whether the node is a part of that pattern.
     """
 
@@ -83,14 +83,32 @@ class Condition:
         self._code = compile(tree, "<condition>", "eval")
 
     def holds(self, scope: Scope) -> bool:
-        """False too where it asks for something that the node lacks, or that is not known."""
+        """False if it asks for something that the node lacks, or that is not known. Other errors are raised."""
         try:
             for name in self.arguments:
                 if name not in scope.names:
                     scope.names[name] = scope.node.arg(name)
             return bool(eval(self._code, scope.names))
-        except (Decline, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, SyntaxError):
-            return False
+        except Exception as error:
+            if _is_missing(error, scope.node):
+                return False
+            raise
+
+
+def _is_missing(error: Exception, node: Node) -> bool:
+    """Whether the error comes from something that this node lacks, and not from a mistake in the condition."""
+    match error:
+        case Decline() | IndexError():  # a shape or constant that is not known; an input or axis that is not there
+            return True
+        case TypeError() | AttributeError():  # an argument that is left out is None
+            return "NoneType" in str(error)
+        case ValueError():  # the min or max of no elements
+            return "empty" in str(error) or "zero-size" in str(error)
+        case ZeroDivisionError():  # by the rank of a scalar, or by a size of an empty tensor
+            return any(
+                value.known_shape == () or 0 in (value.known_shape or ()) for value in (*node.reads, *node.writes)
+            )
+    return False
 
 
 class Scope:

@@ -13,10 +13,11 @@ from typing import Any
 
 import onnx
 
-from rkpatch.errors import UsageError, suggest
+from rkpatch.errors import UsageError, suggest, summarize
 from rkpatch.ir import schemas
 from rkpatch.ir.nodes import Node
 from rkpatch.target.conditions import Condition, Scope
+from rkpatch.target.dry_run import dry_run
 from rkpatch.target.findings import Finding, Severity
 
 FORMAT = 1
@@ -32,7 +33,7 @@ STATUSES: dict[str, tuple[Severity, str] | None] = {
 
 @dataclass(frozen=True)
 class Limit:
-    """A form of some operators that fares otherwise than those operators do in general."""
+    """A form of some operators that has another status than those operators have in general."""
 
     ops: tuple[str, ...]
     when: Condition
@@ -40,6 +41,20 @@ class Limit:
     form: str  # finishes "Conv ...": "with a stride above 7"
     source: str = ""
     releases: Sequence[str] = ()  # of the toolkit, if it holds only for some
+    profile: str = field(default="", compare=False)  # the file that states it
+
+    def holds(self, scope: Scope) -> bool:
+        try:
+            return self.when.holds(scope)
+        except Exception as error:
+            raise UsageError(
+                f"In the target profile {self.profile}, {self.explain(error)} at the node {scope.node}. "
+                "Fix the condition; see docs/targets.md."
+            ) from error
+
+    def explain(self, error: Exception) -> str:
+        limit = f'the limit "{", ".join(self.ops)} {self.form}"'
+        return f"{limit} has the condition `{self.when.text}`, which cannot be evaluated ({summarize(error)})"
 
 
 @dataclass(frozen=True)
@@ -83,19 +98,20 @@ class Target:
             for name in sorted(limit.when.arguments) if all(map(schemas.history, limit.ops)) else ():
                 if not any(schemas.local_name(schema, name) for schema in versions):
                     known = [name for schema in versions for name in schemas.attributes(schema)]
-                    yield f"{limit.ops[0]} has no attribute or input {name}{suggest(name, known) * bool(known)}"
+                    hint = suggest(name, known) if known else ""
+                    yield f"{limit.ops[0]} has no attribute or input {name}{hint}"
 
     def runs_on_cpu(self, op: str) -> bool:
         return self.cpu_operators is None or op in self.cpu_operators
 
     def findings(self, node: Node) -> Iterator[Finding]:
-        """What the profile's tables have against a node."""
+        """The problems that the profile states for a node."""
         limits = (*self._limits_by_op.get(node.kind, ()), *self._limits_by_op.get("*", ()))
         scope = Scope(node)
-        held = [limit for limit in limits if limit.when.holds(scope)]
+        held = [limit for limit in limits if limit.holds(scope)]
         verdicts = [(limit.status, f"{node.kind} {limit.form}") for limit in held]
         plain = self.operators.get(node.kind, self.unlisted if node.schema else self.custom)
-        # A form that is known to run stands in for the operator's own status. A fact from a document only adds to it.
+        # A form that is measured to run replaces the operator's own status. A fact from a document only adds to it.
         if not any(limit.status in ("npu", "cpu") and not limit.source for limit in held):
             verdicts.insert(0, (plain, node.kind))
         worst = max(verdicts, key=lambda verdict: {"npu": 0, "cpu": 1}.get(verdict[0], 2))
@@ -112,9 +128,9 @@ class Target:
 def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Target:
     """Read a target from a TOML file. One that `extends` another, by name or by path, states only what differs."""
     try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if data.pop("format", FORMAT) > FORMAT:
-            raise ValueError("it is in a newer format; upgrade rkpatch")
+        data = _read(path)
+        if included := data.pop("include", None):
+            data = _include(data, _read(path.parent / included))
         base = Target(path.stem)
         if parent := data.pop("extends", None):
             base = find(parent) if find and not parent.endswith(".toml") else read_profile(path.parent / parent, find)
@@ -125,13 +141,32 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
         raise UsageError(f"Cannot read the target profile {path}: {error}. See docs/targets.md.") from error
 
 
+_parse = functools.lru_cache(64)(tomllib.loads)  # many profiles extend or include the same file
+
+
+def _read(path: Path) -> dict[str, Any]:
+    data = dict(_parse(path.read_text(encoding="utf-8-sig")))
+    if data.pop("format", FORMAT) > FORMAT:
+        raise ValueError("it is in a newer format; upgrade rkpatch")
+    return data | {"limits": [_limit(item, path) for item in data.get("limits", ())]}
+
+
+def _include(data: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """Add the operators and limits that several chips share. The limits get the order that a probe writes."""
+    _expect_keys(shared, ["operators", "limits"])
+    if "operators" in data and "operators" in shared:
+        raise ValueError("both it and the file that it includes have [operators]")
+    limits = sorted(shared["limits"] + data["limits"], key=lambda limit: (limit.ops[:1], limit.when.text))
+    return shared | data | {"limits": limits}
+
+
 def _extend(base: Target, data: dict[str, Any]) -> Target:
     _expect_keys(data, [item.name for item in dataclasses.fields(Target) if item.name != "installed"])
     for key in data.keys() - {"operators", "limits", "cpu_operators", "precisions"}:
         if type(data[key]) is not (kind := int if key == "max_ir_version" else type(getattr(base, key))):
             raise ValueError(f"{key} must be of type {kind.__name__}")
     operators = {op: status for status, ops in data.get("operators", {}).items() for op in _names(ops)}
-    limits = tuple(map(_limit, data.get("limits", ())))
+    limits = tuple(data["limits"])
     restated = {(limit.ops, limit.when.text) for limit in limits}
     inherited = tuple(limit for limit in base.limits if (limit.ops, limit.when.text) not in restated)
     data |= {key: _names(data[key]) for key in data.keys() & {"cpu_operators", "precisions"}}
@@ -150,10 +185,19 @@ def _extend(base: Target, data: dict[str, Any]) -> Target:
 _condition = functools.cache(Condition)  # the chips of one vendor share most conditions
 
 
-def _limit(data: dict[str, Any]) -> Limit:
-    _expect_keys(data, [item.name for item in dataclasses.fields(Limit)])
-    when = data.get("when", "True")
-    return Limit(**{"form": f"with {when}", **data, "ops": _names(data.get("ops")), "when": _condition(when)})
+def _limit(data: dict[str, Any], path: Path) -> Limit:
+    _expect_keys(data, ["ops", "when", "status", "form", "source", "releases"])
+    ops, when = _names(data.get("ops")), data.get("when", "True")
+    try:
+        condition = _condition(when)
+    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"the limit for {', '.join(ops)} has the invalid condition `{when}`: {error}") from error
+    limit = Limit(**{"form": f"with {when}", **data, "ops": ops, "when": condition, "profile": str(path)})
+    try:
+        dry_run(condition, ops)
+    except (TypeError, AttributeError) as error:
+        raise ValueError(limit.explain(error)) from error
+    return limit
 
 
 def _names(ops: Any) -> tuple[str, ...]:
