@@ -19,7 +19,7 @@ from rkpatch.ir.tensors import LARGE, Extent, Stored, is_native
 ModelSource = str | os.PathLike[str] | onnx.ModelProto  # a file, or a model in memory
 
 TEXT_SUFFIX = ".onnxtxt"
-IMPOSTORS = {
+OTHER_FORMATS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch the real file with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page, not the model. Download the raw file",
     rb"PK\x03\x04|\x80[\x02-\x05]": "a PyTorch checkpoint or another archive. Export it with torch.onnx.export",
@@ -58,7 +58,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Extent]]:
         return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
     with path.open("rb") as file:
         start = file.read(256)
-        if found := next((what for magic, what in IMPOSTORS.items() if re.match(magic, start)), None):
+        if found := next((what for magic, what in OTHER_FORMATS.items() if re.match(magic, start)), None):
             raise UsageError(f"{path} is {found}.")
         file.seek(0)
         skeleton, spans = wire.skim(file, path.stat().st_size)

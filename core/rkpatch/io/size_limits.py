@@ -14,7 +14,7 @@ from rkpatch.ir.tensors import MAX_TENSOR_BYTES
 
 MAX_NODES = 200_000  # with those of subgraphs, and of functions for each call
 MAX_CALL_DEPTH = 32
-MAX_TURNS = 100_000  # of a loop with no condition, times those of the loops around it
+MAX_ITERATIONS = 100_000  # of a loop with no condition, times those of the loops around it
 
 
 def check_nodes(model: onnx.ModelProto) -> None:
@@ -41,7 +41,7 @@ def check_nodes(model: onnx.ModelProto) -> None:
 
 
 def check_sizes(graph: Graph) -> None:
-    """Of the tensors and loops whose sizes are known so far."""
+    """Check the tensors and loops whose sizes are known so far."""
     for value in graph.values():
         if value.is_static and value.known_dtype is not None and value.nbytes > MAX_TENSOR_BYTES:
             raise UsageError(
@@ -50,12 +50,14 @@ def check_sizes(graph: Graph) -> None:
             )
     for node in (node for node in graph.nodes if node.bodies):
         numbers = {v.name: v.values.item() for v in node.reads if v.is_constant and v.size == 1 and v.dtype.kind == "i"}
-        if (turns := _turns([protos.from_node(node)], numbers)) > MAX_TURNS:
-            raise UsageError(f"{node} loops {turns:,} times; the limit is {MAX_TURNS:,}. Export one turn as the model.")
+        if (count := _iterations([protos.from_node(node)], numbers)) > MAX_ITERATIONS:
+            raise UsageError(
+                f"{node} loops {count:,} times; the limit is {MAX_ITERATIONS:,}. Export one iteration as the model."
+            )
 
 
-def _turns(nodes: Sequence[onnx.NodeProto], numbers: Mapping[str, int]) -> int:
-    """How often the busiest of these nodes surely runs."""
+def _iterations(nodes: Sequence[onnx.NodeProto], numbers: Mapping[str, int]) -> int:
+    """The largest number of times that one of these nodes is sure to run."""
     most = 1
     for node in nodes:
         is_counted = node.op_type == "Loop" and not any(node.input[1:2])
@@ -63,5 +65,5 @@ def _turns(nodes: Sequence[onnx.NodeProto], numbers: Mapping[str, int]) -> int:
             tensors = {t.name: t for t in body.initializer} | {n.output[0]: protos.constant_of(n) for n in body.node}
             scalars = {name: t for name, t in tensors.items() if t and not t.dims and t.data_type == t.INT64}
             inner = {**numbers, **{name: onnx.numpy_helper.to_array(t).item() for name, t in scalars.items()}}
-            most = max(most, (numbers.get(node.input[0], 1) if is_counted else 1) * _turns(body.node, inner))
+            most = max(most, (numbers.get(node.input[0], 1) if is_counted else 1) * _iterations(body.node, inner))
     return most

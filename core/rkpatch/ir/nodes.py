@@ -24,7 +24,7 @@ make_node: ContextVar[Callable[..., Value]] = ContextVar("make_node")
 
 
 def spell_shape(shape: Sequence[object] | None) -> str:
-    """A shape for people. Some exporters write a whole formula for one size."""
+    """Format a shape for a message. Some exporters write a whole formula for one size."""
     sizes = ("?" if size is None or len(str(size)) > 24 else str(size) for size in shape or ())
     return "(no shape)" if shape is None else f"[{','.join(sizes)}]"
 

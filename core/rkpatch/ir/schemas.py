@@ -112,7 +112,7 @@ def encode(name: str, value: Any, kind: Any = None) -> onnx.AttributeProto:
 
 
 def faults(schema: OpSchema, node: onnx.NodeProto) -> Iterator[str]:
-    """What no runtime forgives a node. ONNX's own checker is stricter than they are, and its inference may crash."""
+    """The faults for which every runtime refuses a node. ONNX's checker is stricter, and its inference may crash."""
     lacks_first = node.input[:1] == [""] and schema.inputs and schema.inputs[0].option != OPTIONAL
     if len(node.input) < schema.min_input or any(node.input[schema.max_input :]) or lacks_first:
         yield f"has other inputs than {', '.join(item.name for item in schema.inputs)}"

@@ -1,4 +1,4 @@
-"""Spell one call of an operator in another opset: the schemas decide what is an attribute and what an input."""
+"""Convert one call of an operator to another opset. The schemas say what is an attribute and what is an input."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def bind(schema: OpSchema, positional: Sequence[Any], named: Arguments) -> Argum
     return {name: value for name, value in given.items() if value is not None and (not is_value(value) or value)}
 
 
-def spell(
+def convert(
     given: Arguments, meant: OpSchema, written: OpSchema, constant: Callable[[np.ndarray], Value]
 ) -> tuple[list[Value], dict[str, Any]]:
     """The inputs and attributes with which version `written` says what `given` means in version `meant`."""
@@ -53,7 +53,7 @@ def _require_same_meaning(given: Arguments, meant: OpSchema, written: OpSchema) 
     require(not written.deprecated, f"{op} is withdrawn in opset {opset}")
     if change := versions.NEW_MEANING.get(op):
         require((meant.since_version < change) == (opset < change), f"{op} changed its meaning in opset {change}")
-    for form in versions.NOVELTIES:
+    for form in versions.NEW_FORMS:
         if opset < form.since <= meant.since_version and op in form.ops.split():
             require(not form.holds(given), f"{op}-{opset} has no {form.words}")
     for (owner, name, value), until in versions.WITHDRAWN.items():
@@ -79,7 +79,7 @@ def _translate(given: Arguments, meant: OpSchema, written: OpSchema) -> Argument
         if local := schemas.local_name(written, name) or _renamed_input(name, meant, written):
             arguments[local] = value
         elif not (name in meant_defaults and python(value) == meant_defaults[name]):
-            harmless = name in versions.SAYS_NOTHING and versions.SAYS_NOTHING[name](value, given)
+            harmless = name in versions.HAS_NO_EFFECT and versions.HAS_NO_EFFECT[name](value, given)
             require(harmless, f"{written.name}-{written.since_version} has no {name}")
     if written.since_version < versions.NEGATIVE_AXES_SINCE:
         for name in arguments.keys() & {"axis", "axes"}:

@@ -41,8 +41,8 @@ def starts_in_padding(shape: tuple[Any, ...], attrs: Mapping[str, Any]) -> bool:
     )
 
 
-class Novelty(NamedTuple):
-    """A form that some operators have only since an opset, although older ones can spell it."""
+class NewForm(NamedTuple):
+    """A form that some operators have only since an opset, although it can be written in older ones."""
 
     ops: str
     since: int
@@ -65,32 +65,32 @@ def _has_many_scales(given: Arguments) -> bool:
 COORDINATES = "coordinate_transformation_mode"
 POOLS = "AveragePool LpPool MaxPool"
 SCATTERS = "ScatterElements ScatterND"
-NOVELTIES = [
-    Novelty("Max Mean Min Sum", 8, "broadcasting", lambda a: len(set(map(_shape, a["data_0"]))) > 1),
-    Novelty("Gather OneHot", 11, "negative indices", lambda a: (_known(a["indices"]) < 0).any()),
-    Novelty("Clip", 11, "min above max", _is_crossed),
-    Novelty("DequantizeLinear QuantizeLinear", 13, "scale for each channel", _has_many_scales),
-    Novelty(SCATTERS, 18, "reduction max or min", lambda a: a.get("reduction") in ("max", "min")),
-    Novelty("Pad", 19, "mode wrap", lambda a: a.get("mode") == "wrap"),
-    Novelty("Resize", 19, "half_pixel_symmetric", lambda a: a.get(COORDINATES) == "half_pixel_symmetric"),
-    Novelty(POOLS, 22, "way to skip a last window in the padding", lambda a: starts_in_padding(_shape(a["X"]), a)),
-    Novelty("Mod", 28, "floored remainder of floats", lambda a: not a.get("fmod") and _has_float(a["A"], a["B"])),
-    Novelty("Gemm", 29, "input of a rank other than 2", lambda a: len(_shape(a["A"]) or (1, 1)) != 2),
-    Novelty(SCATTERS, 29, "reduction mean", lambda a: a.get("reduction") == "mean"),
-    Novelty("ScatterND", 29, "empty index tuples", lambda a: _shape(a["indices"])[-1:] == (0,)),
+NEW_FORMS = [
+    NewForm("Max Mean Min Sum", 8, "broadcasting", lambda a: len(set(map(_shape, a["data_0"]))) > 1),
+    NewForm("Gather OneHot", 11, "negative indices", lambda a: (_known(a["indices"]) < 0).any()),
+    NewForm("Clip", 11, "min above max", _is_crossed),
+    NewForm("DequantizeLinear QuantizeLinear", 13, "scale for each channel", _has_many_scales),
+    NewForm(SCATTERS, 18, "reduction max or min", lambda a: a.get("reduction") in ("max", "min")),
+    NewForm("Pad", 19, "mode wrap", lambda a: a.get("mode") == "wrap"),
+    NewForm("Resize", 19, "half_pixel_symmetric", lambda a: a.get(COORDINATES) == "half_pixel_symmetric"),
+    NewForm(POOLS, 22, "way to skip a last window in the padding", lambda a: starts_in_padding(_shape(a["X"]), a)),
+    NewForm("Mod", 28, "floored remainder of floats", lambda a: not a.get("fmod") and _has_float(a["A"], a["B"])),
+    NewForm("Gemm", 29, "input of a rank other than 2", lambda a: len(_shape(a["A"]) or (1, 1)) != 2),
+    NewForm(SCATTERS, 29, "reduction mean", lambda a: a.get("reduction") == "mean"),
+    NewForm("ScatterND", 29, "empty index tuples", lambda a: _shape(a["indices"])[-1:] == (0,)),
 ]
 # Attribute values that an opset took away.
 WITHDRAWN = {("Resize", COORDINATES, "tf_half_pixel_for_nn"): 13}
-# Opsets at which an operator kept its spelling and changed its meaning. Only a rule can cross these.
+# Opsets at which an operator kept its signature and changed its meaning. Only a rule can cross these.
 NEW_MEANING = {
     "Upsample": 7, "Scan": 9, "Resize": 11, "Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16,
     "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29, "MeanVarianceNormalization": 29,
 }  # fmt: skip
-# Arguments that say nothing, although they are not at a default, and so can be left out of an opset that lacks them.
-SAYS_NOTHING: dict[str, Callable[[Any, Arguments], Any]] = {
+# Arguments that have no effect, although they are not at a default. An opset that lacks them can leave them out.
+HAS_NO_EFFECT: dict[str, Callable[[Any, Arguments], Any]] = {
     "allowzero": lambda _, given: 0 not in python(given["shape"]),
     "axis": lambda _, given: given.keys() & {"x_scale", "y_scale"} and not _has_many_scales(given),
-    "broadcast": lambda _, given: "axis" not in given,  # then the shapes' ends meet, as in NumPy
+    "broadcast": lambda _, given: "axis" not in given,  # then the last axes are aligned, as in NumPy
     "consumed_inputs": lambda *_: True,
     "dilations": lambda value, _: set(python(value)) <= {1},
     "is_test": lambda *_: True,

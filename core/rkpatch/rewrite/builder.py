@@ -63,7 +63,7 @@ class Builder:
             if "split" not in given:
                 given = _with_split_sizes(given, outputs if isinstance(outputs, int) else len(outputs))
         wanted = [True] * outputs if isinstance(outputs, int) else outputs or [True] * max(meant.min_output, 1)
-        opset, values, attrs = self._spell(given, meant)
+        opset, values, attrs = self._convert(given, meant)
         results = self._add(op, values, attrs, opset, wanted)
         return results[0] if outputs is None and len(results) == 1 else results
 
@@ -84,11 +84,11 @@ class Builder:
         return self.at(node.opset).call(node.op, *given, outputs=wanted, **(node.attrs | changes))
 
     def needs_respelling(self, node: Node) -> bool:
-        """Whether the output opset lacks `node` as it is written. A rule may leave that to be mended first."""
+        """Whether the output opset lacks `node` as it is written. A rule may wait until it is converted."""
         return self.opset not in node.opsets
 
     def respell(self, node: Node) -> list[Value]:
-        """`node` as the output opset spells it. Declines, with the reason, if that opset cannot say the same."""
+        """Convert `node` to the output opset. Declines, with the reason, if that opset cannot express it."""
         meant, written = node.schema, schemas.find(node.op, self.opset)
         if meant is None or written is None:
             raise Decline(f"opset {self.opset} has no {node.kind}")
@@ -97,7 +97,7 @@ class Builder:
             given = _with_split_sizes(given, len(node.outputs))
         wanted, extra = [bool(v) for v in node.outputs[: written.max_output]], node.outputs[written.max_output :]
         require(not any(v.is_used for v in extra), f"{node.op}-{written.since_version} has fewer outputs")
-        inputs, attrs = conversion.spell(given, meant, written, self._constant)
+        inputs, attrs = conversion.convert(given, meant, written, self._constant)
         try:
             results = self._add(node.op, inputs, attrs, self.opset, wanted)
         except inference.InvalidNode as error:
@@ -114,7 +114,7 @@ class Builder:
         return self._constant(array.astype(np.float32) if dtype is None and array.dtype == np.float64 else array)
 
     def identity(self, value: Value) -> Value:
-        """A node that passes `value` on, even a constant: an output of the model needs one to bear its name."""
+        """A node that passes `value` on, even a constant: an output of the model needs one to have its name."""
         name, result = self._fresh("Identity"), Variable(self._fresh("Identity_out"))
         library = self.graph.library
         self.nodes.append(
@@ -163,8 +163,8 @@ class Builder:
             node.unlink()
         self.nodes.clear()
 
-    def _spell(self, given: Arguments, meant: OpSchema) -> tuple[int, list[Value], dict[str, Any]]:
-        """Spell a call in the output opset, or else in the nearest one that can say it, for another rule to mend."""
+    def _convert(self, given: Arguments, meant: OpSchema) -> tuple[int, list[Value], dict[str, Any]]:
+        """Convert a call to the output opset, or else to the nearest one that has it, for another rule to fix."""
         here = schemas.find(meant.name, self.opset)
         low, high = sorted((self.opset, meant.since_version))
         between = [schema for schema in schemas.history(meant.name) if low < schema.since_version <= high]
@@ -172,8 +172,8 @@ class Builder:
         for written in filter(None, (here, *on_the_way)):
             with contextlib.suppress(Decline):
                 opset = self.opset if written is here else written.since_version
-                return opset, *conversion.spell(given, meant, written, self._constant)
-        return meant.since_version, *conversion.spell(given, meant, meant, self._constant)
+                return opset, *conversion.convert(given, meant, written, self._constant)
+        return meant.since_version, *conversion.convert(given, meant, meant, self._constant)
 
     def _add(
         self, op: str, inputs: list[Value], attrs: Mapping[str, Any], opset: int, wanted: Sequence[bool]

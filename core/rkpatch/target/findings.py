@@ -1,4 +1,4 @@
-"""Findings: what a target has against a node, and what that costs."""
+"""Findings: the problems that a node has on a target, and what they cost."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ class Severity(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """What a target has against a node."""
+    """A problem that a node has on a target, such as an unsupported operator."""
 
     severity: Severity
     reason: str
-    advice: str = ""  # what the user can do if no rule mends it
+    advice: str = ""  # what the user can do if no rule fixes it
     bytes: int = 0  # by which a BLOAT makes the file grow
 
 
-Check = Callable[[Node], Iterable[Finding]]  # yields what it has against a node
+Check = Callable[[Node], Iterable[Finding]]  # yields the problems of a node
 
 
 class Cost(NamedTuple):

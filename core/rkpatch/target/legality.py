@@ -1,4 +1,4 @@
-"""Everything that speaks against a node: the output opset, the target's tables, and the plugins' checks."""
+"""The legality check of a node: against the output opset, the target's profile, and the plugins' checks."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from rkpatch.target.profiles import Target
 
 @dataclass(frozen=True)
 class Legality:
+    """Finds the problems that nodes have on a target."""
+
     target: Target
     opset: int
     checks: Sequence[Check] = ()
@@ -25,7 +27,7 @@ class Legality:
         return Cost.of(finding for node in nodes if node.is_linked for finding in self._chargeable(node))
 
     def _chargeable(self, node: Node) -> Iterable[Finding]:
-        """That an output is constant is the model's nature, and no fault of the rule that brings it to light."""
+        """A constant graph output comes from the model, so the rule that reveals it is not charged for it."""
         is_constant_output = node.op == "Identity" and node.inputs[0].is_constant
         return self._opset_findings(node) if is_constant_output else self.findings(node)
 
