@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rkpatch.ir.graph import Graph, Node, Value
+from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.records import Dropped
 from rkpatch.rewrite.rules import Rule

@@ -45,7 +45,9 @@ def dry_run(condition: Condition, ops: tuple[str, ...]) -> None:
 def _attributes(op: str) -> dict[str, Any]:
     """A value for each attribute. Two versions have nearly all of them, and `schemas.history` is slower to load."""
     opsets = [opset for opset in (LAST_WITH_AXES_AS_ATTRIBUTE, schemas.NEWEST) if onnx.defs.has(op, opset)]
-    found = {name: item for opset in opsets for name, item in onnx.defs.get_schema(op, opset).attributes.items()}
+    found: dict[str, Any] = {}
+    for opset in opsets:
+        found |= onnx.defs.get_schema(op, opset).attributes
     return {name: ATTRIBUTES[item.type.name] for name, item in found.items() if item.type.name in ATTRIBUTES}
 
 
