@@ -6,6 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+import rkpatch
 from graphs.trial import TARGETS, trial
 
 if __name__ == "__main__":
@@ -14,7 +15,10 @@ if __name__ == "__main__":
     for seed in range(first, first + count):
         target = TARGETS[seed % len(TARGETS)]
         try:
-            outcome = trial(seed, target)
+            trial(seed, target)
+            outcome = "right"
+        except rkpatch.Unfit as failure:
+            outcome = "declined: " + "; ".join(item.why for item in failure.report.obstacles if item.blocks)
         except Exception as error:
             outcome = f"fault: {error!r}"
         if outcome != "right":

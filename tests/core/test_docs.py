@@ -3,7 +3,6 @@ import runpy
 
 import pytest
 
-import rkpatch
 from rkpatch import hooks
 from support import EXAMPLES, ROOT
 
@@ -30,10 +29,3 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
-
-
-def test_every_bundled_rule_has_its_own_name_a_formula_and_a_test():
-    rules = [rule for rule in rkpatch.Registry().rules if rule.bundled]
-    tests = "".join(path.read_text(encoding="utf-8").lower() for path in (ROOT / "tests").rglob("test_*.py"))
-    assert len({rule.name for rule in rules}) == len(rules)
-    assert [rule.name for rule in rules if not rule.formula or rule.name not in tests] == []

@@ -1,5 +1,3 @@
-import contextlib
-
 import onnx
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -14,12 +12,12 @@ OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 ODD_VALUES = [0, -9, 0.5, "s", [0], [9] * 9]
 
 
-def spoil_an_attribute(node, pick):
+def set_an_odd_attribute(node, pick):
     for attribute in node.attribute[:1]:
         attribute.CopyFrom(onnx.helper.make_attribute(attribute.name, ODD_VALUES[pick % len(ODD_VALUES)]))
 
 
-HARMS = [
+FAULTS = [
     lambda node, _: node.ClearField("input"),
     lambda node, _: node.ClearField("attribute"),
     lambda node, _: node.input.pop(),
@@ -28,14 +26,31 @@ HARMS = [
     lambda node, _: node.input.reverse(),
     lambda node, _: node.output.insert(0, ""),
     lambda node, pick: setattr(node, "op_type", OPERATORS[pick % len(OPERATORS)]),
-    spoil_an_attribute,
+    set_an_odd_attribute,
 ]
 
 
-@given(st.integers(0, 300), st.sampled_from(HARMS), st.integers(0, 999), st.sampled_from(["rk3588", "vim3"]))
-@example(0, HARMS[0], 0, "rk3588")
-def test_a_model_with_a_faulty_node_raises_only_what_is_documented(seed, harm, pick, target):
-    model = grow(seed) if seed else make_model(BRANCHING)
-    harm(model.graph.node[pick % len(model.graph.node)], pick)
-    with contextlib.suppress(rkpatch.UsageError, rkpatch.Unfit):
-        assert rkpatch.apply(model, target=target).verification.status != "failed"
+def patch_with_fault(model, fault, pick, target):
+    """The report, or None if the model is refused. Any other exception fails the test."""
+    fault(model.graph.node[pick % len(model.graph.node)], pick)
+    try:
+        return rkpatch.apply(model, target=target)
+    except rkpatch.UsageError:
+        return None
+    except rkpatch.Unfit as failure:
+        return failure.report
+
+
+@given(st.integers(0, 300), st.sampled_from(FAULTS), st.integers(0, 999), st.sampled_from(["rk3588", "vim3"]))
+@example(0, FAULTS[0], 0, "rk3588")
+def test_a_model_with_a_faulty_node_is_refused_or_keeps_its_values(seed, fault, pick, target):
+    if report := patch_with_fault(grow(seed) if seed else make_model(BRANCHING), fault, pick, target):
+        assert report.verification.status != "failed", report.verification
+        assert report.ok or any(item.blocks for item in report.obstacles), report.verdict
+
+
+def test_a_fault_that_leaves_the_model_valid_is_patched_and_verified():
+    """Most random faults are refused at once. This one must reach the comparison of values."""
+    model = make_model("(float[1,2,4,4] x, float[1,2,4,4] z) => (float[1,2,4,4] y) { d = Sub(x, z) y = Softsign(d) }")
+    report = patch_with_fault(model, lambda node, _: node.input.reverse(), 0, "rk3588")
+    assert (report.ok, report.verification.status, bool(report.rewrites)) == (True, "passed", True)

@@ -70,8 +70,14 @@ def test_skimming_reads_what_protobuf_reads(data):
 @given(damaged(SMALL))
 def test_a_damaged_model_is_refused_or_stays_valid(tmp_path_factory, data):
     (path := tmp_path_factory.mktemp("model") / "m.onnx").write_bytes(data)
-    with contextlib.suppress(rkpatch.UsageError, rkpatch.Unfit):
-        onnx.checker.check_model(rkpatch.apply(path, target="rk3588").to_onnx())
+    try:
+        report = rkpatch.apply(path, target="rk3588")
+    except rkpatch.UsageError:
+        return
+    except rkpatch.Unfit as failure:
+        assert failure.report.verification.status != "failed", failure.report.verification
+        return
+    onnx.checker.check_model(report.to_onnx())
 
 
 @given(

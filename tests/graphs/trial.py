@@ -1,4 +1,4 @@
-"""Put a random network through `apply`, and judge the result with ONNX Runtime alone."""
+"""Put a random network through `apply`, and check the result with ONNX Runtime alone."""
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ BATCHED = {"vim3", "rk3399pro", "rk1808", "rv1109", "rv1126"}
 
 
 def trial(seed, target):
-    """Returns "right", or "declined" with the reasons, and fails on anything else."""
+    """Assert that the patched network is right. Raises `Unfit` only if it has an unsupported operator."""
     model = grow(seed)
     given = as_exported(model, seed)
     try:
@@ -20,7 +20,8 @@ def trial(seed, target):
     except rkpatch.Unfit as failure:
         assert not failure.report.dropped, failure.report.dropped
         assert any(obstacle.blocks for obstacle in failure.report.obstacles), failure.report.verdict
-        return "declined: " + "; ".join(obstacle.why for obstacle in failure.report.obstacles if obstacle.blocks)
+        assert failure.report.verification.status != "failed", failure.report.verification
+        raise
     patched = report.to_onnx()
     onnx.checker.check_model(patched, full_check=True)
     assert [value.name for value in patched.graph.output] == [value.name for value in model.graph.output]
@@ -39,7 +40,6 @@ def trial(seed, target):
     assert not report.dropped, report.dropped
     assert rkpatch.apply(given, target=target).to_onnx() == patched, "other bytes on a second run"
     assert rkpatch.apply(patched, target=target).to_onnx() == patched, "applying twice changes more"
-    return "right"
 
 
 def run(model, sample):

@@ -1,5 +1,7 @@
+import rkpatch
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.general import function_bodies
+from support import ops_of
 
 
 def test_cast_like():
@@ -9,3 +11,12 @@ def test_cast_like():
 def test_function_body():
     check_rule(function_bodies.function_body, make_model("(float[2,4] x) => (float[2,4] y) { y = Elu<alpha=0.3>(x) }"))
     check_declines(function_bodies.function_body, "(float[4] x) => (float[4] y) { y = Tanh(x) }")
+
+
+def test_a_local_function_is_inlined():
+    (rule,) = (rule for rule in rkpatch.Registry().rules if rule.name == "inline_function")
+    model = """<ir_version: 10, opset_import: ["": 19, "local": 1]>
+        main (float[2,4] x) => (float[2,4] y) { y = local.Leaky<slope=0.3>(x) }
+        <domain: "local", opset_import: ["": 19]>
+        Leaky<slope>(a) => (b) { n = Neg(a) b = LeakyRelu<alpha: float = @slope>(n) }"""
+    assert ops_of(check_rule(rule, model)) == ["Neg", "LeakyRelu"]
