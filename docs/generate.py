@@ -25,16 +25,20 @@ def rules_page(registry):
     for rule in (rule for rule in registry.rules if rule.bundled):
         roots = dict.fromkeys(match.split("(")[0] or match.split(")")[0][1:] for match in rule.matches)
         matches = ", ".join("any" if root == "*" else root for root in roots)
-        matches += " with its neighbours" * any("(" in match for match in rule.matches)
-        error = "takes quantization out" if rule.dequantizes else f"{rule.tolerance:.1g}" if rule.tolerance else ""
+        if any("(" in match for match in rule.matches):
+            matches += " with its neighbours"
+        error = "removes quantization" if rule.dequantizes else f"{rule.tolerance:.1g}" if rule.tolerance else ""
         formula = rule.formula.replace("*", "\\*").replace("<", "\\<")
         families[rule.function.__module__].append([f"`{rule.name}`", matches, formula, error])
     headings = ["Rule", "On", "Formula", "Inexact"]
     sections = (
-        f"## {module.removeprefix('rkpatch_').replace('.', ': ')}\n\n{table(headings, rows)}"
+        f"## {module.removeprefix('rkpatch_').replace('.', '/')}\n\n{table(headings, rows)}"
         for module, rows in sorted(families.items())
     )
-    intro = "A rule is tried only where the target has a finding. `rkpatch rules` lists them in the order of trial."
+    intro = (
+        "A rule is tried only on a node that the target does not support, or does not run well. "
+        "`rkpatch rules` lists the rules in the order in which they are tried. Each heading is a file of a plugin."
+    )
     return "\n\n".join([f"# Rules\n\n{NOTE}", intro, *sections]) + "\n"
 
 
@@ -44,10 +48,9 @@ def operators_page(registry):
         if target.toolchain:
             releases[TOOLKITS[target.toolchain], target.toolkit_version].append(target)
     intro = (
-        "What each chip's compiler makes of each operator, and of the forms that fare otherwise, without rkpatch. "
-        "It is [measured](targets.md#probing-a-compiler), but for rknn-toolkit 1.7.5 and the forms that give a source. "
-        "An operator that is "
-        "not listed has no kernel. "
+        "Which operators each chip's compiler supports without rkpatch. A row that starts with … is a special case of "
+        "the operator above it. The data is [measured](targets.md#probing-a-compiler), except for rknn-toolkit 1.7.5 "
+        "and the rows that give a source. An operator that is not listed is unsupported. "
         "On the RV1106 and RV1103 most CPU layers [cannot run](building.md#what-fails-a-build)."
     )
     sections = (
@@ -64,7 +67,8 @@ def operator_rows(targets):
             cells[op, ""][target.name] = status
         for limit in target.limits:
             for op in limit.ops if not limit.releases or target.toolkit_version in limit.releases else ():
-                cells[op, limit.form + f" (source: {limit.source})" * bool(limit.source)][target.name] = limit.status
+                form = f"{limit.form} (source: {limit.source})" if limit.source else limit.form
+                cells[op, form][target.name] = limit.status
     for (op, form), statuses in sorted(cells.items()):
         label = f"… {form}" if form else f"**{op}**"
         yield [label, *(WORDS[statuses.get(t.name, t.operators.get(op, t.unlisted))] for t in targets)]
@@ -81,11 +85,10 @@ def troubleshooting_page(registry):
         heading = re.sub(r"^(?:[DEIW] )?(?:RKNN: |load_onnx: |build: |inference: )?(?:\[[\d:.]+\] )?", "", error.text)
         lines = "\n".join(diagnosis.examples)
         sections += [f"## `{textwrap.shorten(heading, 100, placeholder=' ...')}`", f"```text\n{lines}\n```"]
-        sections += [
-            sentence(error.cause),
-            *[f"```sh\n{error.command}\n```"] * bool(error.command),
-            sentence(error.advice),
-        ]
+        sections.append(sentence(error.cause))
+        if error.command:
+            sections.append(f"```sh\n{error.command}\n```")
+        sections.append(sentence(error.advice))
     return "\n\n".join([f"# Troubleshooting\n\n{NOTE}", intro, *sections]) + "\n"
 
 

@@ -26,7 +26,8 @@ class Growth(random.Random):
     def axis(self, x):
         """One that is not the batch, counted from either end."""
         rank = len(self.shape(x))
-        return self.randrange(1, rank) - rank * (self.opset >= 11 and self.random() < 0.3)
+        axis = self.randrange(1, rank)
+        return axis - rank if self.opset >= 11 and self.random() < 0.3 else axis
 
     def shape(self, x):
         return list(self.arrays[x].shape)
@@ -278,7 +279,8 @@ def gathering(g, x, _):
     size = g.shape(x)[axis := g.axis(x)]
     if g.random() < 0.3:
         return g("GatherElements", x, g.numbers.integers(0, size, g.shape(x)), axis=axis)
-    return g("Gather", x, g.numbers.integers(-size * (g.opset >= 11), size, g.choice([(), (3,), (2, 2)])), axis=axis)
+    lowest = -size if g.opset >= 11 else 0
+    return g("Gather", x, g.numbers.integers(lowest, size, g.choice([(), (3,), (2, 2)])), axis=axis)
 
 
 @layer

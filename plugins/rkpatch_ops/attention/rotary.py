@@ -20,21 +20,21 @@ def rotary_embedding(op: Builder, node: Node) -> Value:
 
 
 def rotate(op: Builder, x: Value, cos: Value, sin: Value, width: int, interleaved: bool) -> Value:
-    """Turn heads of this width, packed or not, by angles of the shape [batch, length, pairs]."""
+    """Rotate heads of this width, packed or not, by angles of the shape [batch, length, pairs]."""
     heads = x if x.rank == 4 else reshape(op, x, [*x.shape[:2], x.shape[2] // width, width])
     cos, sin = (op.Unsqueeze(table, [1 if x.rank == 4 else 2]) for table in (cos, sin))
-    turned = _turn_neighbours(heads, cos, sin) if interleaved else _turn_halves(op, heads, cos, sin)
-    return reshape(op, turned, x.shape)
+    rotated = _rotate_interleaved(heads, cos, sin) if interleaved else _rotate_halves(op, heads, cos, sin)
+    return reshape(op, rotated, x.shape)
 
 
-def _turn_halves(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
+def _rotate_halves(op: Builder, x: Value, cos: Value, sin: Value) -> Value:
     half, width = cos.shape[3], x.shape[3]
     a, b = narrow(op, x, 3, 0, half), narrow(op, x, 3, half, 2 * half)
     rest = [narrow(op, x, 3, 2 * half, width)] if 2 * half < width else []
     return op.Concat(a * cos - b * sin, a * sin + b * cos, *rest, axis=3)
 
 
-def _turn_neighbours(x: Value, cos: Value, sin: Value) -> Value:
+def _rotate_interleaved(x: Value, cos: Value, sin: Value) -> Value:
     """Small matrices swap the neighbours and spread the angles, which needs no strided slice and no fifth axis."""
     half, width = cos.shape[3], x.shape[3]
     spread = np.pad(np.eye(half).repeat(2, 1), [(0, 0), (0, width - 2 * half)])

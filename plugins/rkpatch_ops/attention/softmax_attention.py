@@ -8,9 +8,17 @@ import operator
 import numpy as np
 
 from rkpatch import Builder, Node, Value, rule
-from rkpatch_ops.helpers.attention_heads import SHUT, after, capped, merge_heads, repeat_heads, similarity, split_heads
+from rkpatch_ops.helpers.attention_heads import (
+    MASK_BIAS,
+    append_to_cache,
+    capped,
+    merge_heads,
+    repeat_heads,
+    similarity,
+    split_heads,
+)
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import flags
+from rkpatch_ops.helpers.numeric import as_numbers
 
 
 @rule("Attention")
@@ -24,7 +32,7 @@ def attention(op: Builder, node: Node) -> list[Value]:
         q = split_heads(op, q, node.arg("q_num_heads"))
         k, v = (split_heads(op, x, node.arg("kv_num_heads")) for x in (k, v))
     new_keys = k.shape[2]
-    k, v = after(op, node.input("past_key"), k), after(op, node.input("past_value"), v)
+    k, v = append_to_cache(op, node.input("past_key"), k), append_to_cache(op, node.input("past_value"), v)
 
     raw = similarity(op, q, k, node.arg("scale"))
     scores = capped(op, raw, node.arg("softcap"))
@@ -41,9 +49,9 @@ def attention(op: Builder, node: Node) -> list[Value]:
 
 
 def _masks(op: Builder, node: Node, scores: Value, past: int) -> tuple[Value | None, Value | None]:
-    """What is added to the scores, and flags for the keys that each query may see."""
+    """What is added to the scores, and a 0/1 mask of the keys that each query may see."""
     added, (queries, keys) = None, scores.shape[2:]
-    factors = [flags(op, condition, scores) for condition in _in_reach(op, node, queries, keys, past)]
+    factors = [as_numbers(op, condition, scores) for condition in _in_reach(op, node, queries, keys, past)]
     if mask := node.input("attn_mask"):
         mask = reshape(op, mask, [1] * (4 - mask.rank) + [*mask.shape])
         numbers = mask if mask.dtype == scores.dtype else op.Cast(mask, to=scores.dtype)
@@ -74,17 +82,17 @@ def _in_reach(op: Builder, node: Node, queries: int, keys: int, past: int) -> li
 
 
 def _bias(op: Builder, added: Value | None, visible: Value | None) -> Value | None:
-    """Both masks as one term, which is never below SHUT."""
-    added = added and op.Clip(added, SHUT)
+    """Both masks as one term, which is never below MASK_BIAS."""
+    added = added and op.Clip(added, MASK_BIAS)
     if not visible or (visible.is_constant and visible.values.all()):
         return added
-    shut = (visible - 1) * -SHUT
-    return added * visible + shut if added else shut
+    hidden_bias = (visible - 1) * -MASK_BIAS
+    return added * visible + hidden_bias if added else hidden_bias
 
 
 def _sees_a_key(op: Builder, bias: Value) -> Value | None:
-    """A flag for each query, or None if all of them are known to."""
-    sees = op.Clip(op.ReduceSum(op.Clip(bias - SHUT, 0.0, 1.0), [3]), 0.0, 1.0)
+    """1 for each query that sees a key, and else 0. None if every query is known to see one."""
+    sees = op.Clip(op.ReduceSum(op.Clip(bias - MASK_BIAS, 0.0, 1.0), [3]), 0.0, 1.0)
     return None if sees.is_constant and sees.values.all() else sees
 
 

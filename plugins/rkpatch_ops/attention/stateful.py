@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.attention_heads import merge_heads, repeat_heads, split_heads
 from rkpatch_ops.helpers.layout import join, narrow, pieces, reshape, transpose
-from rkpatch_ops.helpers.numeric import cast, flags
+from rkpatch_ops.helpers.numeric import as_numbers, cast
 from rkpatch_ops.helpers.unrolling import check_steps
 
 
@@ -99,7 +99,7 @@ def tensor_scatter_as_product(op: Builder, node: Node) -> Value | None:
     start_for = np.arange(room)[:, None] - np.arange(length)  # the start at which a row lands in a place
     if node.arg("mode") == "circular":
         starts, start_for = op.Mod(starts, room), start_for % room
-    places = flags(op, op.Equal(reshape(op, starts, [batch, 1, 1, 1]), start_for[None, None]), cache)
+    places = as_numbers(op, op.Equal(reshape(op, starts, [batch, 1, 1, 1]), start_for[None, None]), cache)
     outer, inner = math.prod(cache.shape[1:axis]), math.prod(cache.shape[axis + 1 :])
     old, new = (reshape(op, x, [batch, outer, x.shape[axis], inner]) for x in (cache, update))
     return reshape(op, old * (1 - op.ReduceSum(places, [3])) + places @ new, cache.shape)

@@ -7,8 +7,8 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.attention.rotary import rotate
 from rkpatch_ops.helpers.attention_heads import (
-    SHUT,
-    after,
+    MASK_BIAS,
+    append_to_cache,
     distances,
     merge_heads,
     repeat_heads,
@@ -17,7 +17,7 @@ from rkpatch_ops.helpers.attention_heads import (
 )
 from rkpatch_ops.helpers.contrib_nodes import MICROSOFT, any_used, operands
 from rkpatch_ops.helpers.layout import narrow, pieces, reshape
-from rkpatch_ops.helpers.numeric import flags
+from rkpatch_ops.helpers.numeric import as_numbers
 
 
 @rule("Attention", domain=MICROSOFT)
@@ -30,7 +30,10 @@ def projected_attention(op: Builder, node: Node) -> list[Value | None]:
     parts = [x @ weight for weight in op.Split(weights, sizes, axis=1)]
     q, k, v = (split_heads(op, part, node.arg("num_heads")) for part in _biased(op, parts, bias))
     if past:
-        k, v = (after(op, reshape(op, old, old.shape[1:]), new) for old, new in zip(pieces(op, past, 0, 2), (k, v)))
+        k, v = (
+            append_to_cache(op, reshape(op, old, old.shape[1:]), new)
+            for old, new in zip(pieces(op, past, 0, 2), (k, v))
+        )
     y, _ = _attend(op, node, q, k, v, mask, added)
     present = op.Concat(op.Unsqueeze(k, [0]), op.Unsqueeze(v, [0]), axis=0) if any_used(*node.outputs[1:]) else None
     return [y, present]
@@ -46,7 +49,7 @@ def multi_head_attention(op: Builder, node: Node) -> list[Value]:
         q = split_heads(op, q + narrow(op, bias, 0, 0, q.shape[2]) if bias else q, node.arg("num_heads"))
     else:
         q, k, v = (split_heads(op, part, node.arg("num_heads")) for part in _biased(op, [q, k, v], bias))
-    k, v = after(op, past_key, k), after(op, past_value, v)
+    k, v = append_to_cache(op, past_key, k), append_to_cache(op, past_value, v)
     y, scores = _attend(op, node, q, k, v, mask, added)
     return [y, k, v, scores]
 
@@ -71,7 +74,7 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     scores = similarity(op, q, k, node.arg("scale") or None, node.arg("softcap"))
     if added:
         scores += narrow(op, added, 3, 0, keys)
-    scores = _shut(scores, _out_of_sight(queries, keys, node.arg("local_window_size", -1)))
+    scores = _hide_keys(scores, _out_of_sight(queries, keys, node.arg("local_window_size", -1)))
     y = merge_heads(op, op.Softmax(scores, axis=-1) @ repeat_heads(op, v, heads))
     return [y, _as_cache(op, k, past_key), _as_cache(op, v, past_key)]
 
@@ -95,7 +98,7 @@ def _rotated(op: Builder, node: Node, q: Value, k: Value, cos: Value, sin: Value
 def _after_cache(op: Builder, cache: Value, new: Value, length: int) -> Value:
     """The filled part of a cache and then the new entries, `length` in all."""
     filled = length - new.shape[2]
-    return after(op, narrow(op, cache, 2, 0, filled), new) if filled > 0 else new
+    return append_to_cache(op, narrow(op, cache, 2, 0, filled), new) if filled > 0 else new
 
 
 def _as_cache(op: Builder, x: Value, past: Value) -> Value:
@@ -135,22 +138,22 @@ def _attend(op: Builder, node: Node, q: Value, k: Value, v: Value, mask: Value, 
     if added:
         scores += added
     if mask:
-        scores += (1 - _unpadded(op, mask, scores)) * max(node.arg("mask_filter_value", -1e4), SHUT)
+        scores += (1 - _unpadded(op, mask, scores)) * max(node.arg("mask_filter_value", -1e4), MASK_BIAS)
     if node.arg("unidirectional"):
-        scores = _shut(scores, distances(*scores.shape[2:]) > 0)
+        scores = _hide_keys(scores, distances(*scores.shape[2:]) > 0)
     return merge_heads(op, op.Softmax(scores, axis=-1) @ v), scores
 
 
 def _unpadded(op: Builder, mask: Value, scores: Value) -> Value:
-    """Flags for the keys that are no padding, from such flags, or from each sequence's end and perhaps its start."""
+    """1 for each key that is not padding. The mask holds either that, or each sequence's end and optional start."""
     batch, _, _, keys = scores.shape
     if mask.rank in (2, 3):
         return op.Cast(reshape(op, mask, [mask.shape[0], 1, *(1, *mask.shape[1:])[-2:]]), to=scores.dtype)
-    require(mask.shape in ((batch,), (2 * batch,)), "its mask has a layout that only GPUs take")
+    require(mask.shape in ((batch,), (2 * batch,)), "its mask has a layout that only GPUs support")
     bounds = pieces(op, reshape(op, mask, [mask.size, 1, 1, 1]), 0, mask.size // batch)
-    before_end, *before_start = (flags(op, op.Less(np.arange(keys), bound), scores) for bound in bounds)
+    before_end, *before_start = (as_numbers(op, op.Less(np.arange(keys), bound), scores) for bound in bounds)
     return before_end * (1 - before_start[0]) if before_start else before_end
 
 
-def _shut(scores: Value, hidden: np.ndarray) -> Value:
-    return scores + hidden * SHUT if hidden.any() else scores
+def _hide_keys(scores: Value, hidden: np.ndarray) -> Value:
+    return scores + hidden * MASK_BIAS if hidden.any() else scores

@@ -1,4 +1,4 @@
-"""The fused layers that ONNX Runtime's optimisers write, taken apart again."""
+"""Decompose the fused layers that ONNX Runtime's optimizers write."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rkpatch_ops.helpers.layout import narrow, transpose
 from rkpatch_ops.helpers.numeric import scaled
 from rkpatch_ops.linalg.matmul import scaled_product, swap
 
-EPSILON = 1e-12  # the default of these normalisations
+EPSILON = 1e-12  # the default of these normalizations
 # The activations that can be fused, with the names of their numbers.
 PARAMETERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"), ()),
@@ -76,14 +76,14 @@ def quick_gelu(op: Builder, node: Node) -> Value:
 @rule("SimplifiedLayerNormalization")
 def simplified_layer_normalization(op: Builder, node: Node) -> Value:
     """RMSNormalization, under the name that ONNX Runtime gave it first."""
-    require(not any_used(*node.outputs[1:]), "its statistics are used")
+    require(not any_used(*node.outputs[1:]), "its statistics outputs are used")
     return op.RMSNormalization(*node.inputs, axis=node.arg("axis", -1), epsilon=node.arg("epsilon", 1e-5))
 
 
 @rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(op: Builder, node: Node) -> list[Value | None]:
     """LayerNormalization(x + bias + skip), or RMSNormalization of it."""
-    require(not any_used(*node.outputs[1:3]), "its statistics are used")
+    require(not any_used(*node.outputs[1:3]), "its statistics outputs are used")
     is_simplified = "Simplified" in node.op
     x, skip, *weights, bias = operands(node, 4 if is_simplified else 5)
     total = (x + bias if bias else x) + skip

@@ -132,7 +132,7 @@ def gelu(op: Builder, node: Node) -> Value:
 
 @rule(*(product.format(gate) for gate in GATES for product in GELUS))
 def gelu_in_pytorch_order(op: Builder, node: Node, x: Value) -> Value:
-    """A GELU that is written out, with its products in the one order that compilers fuse into a layer."""
+    """A decomposed GELU, with its products in the one order that compilers fuse into a layer."""
     return _erf_gelu(op, x)
 
 

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.helpers.numeric import LARGEST, cast, is_float, require_float, require_signed, scaled, uniform
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, cast, is_float, require_float, require_signed, scaled, uniform
 
 MAX_EXPONENT = 16
 
@@ -28,7 +28,7 @@ def convolution_subtracted(op: Builder, node: Node, a: Value, b: Value, x: Value
 
 @rule("Add(a, b := (Add | BatchNormalization)(Conv(...), ...))")
 def branch_subtracted(op: Builder, node: Node, a: Value, b: Value) -> Value:
-    """a - (-b), for a Conv whose bias or normalisation is a node of its own"""
+    """a - (-b), for a Conv whose bias or normalization is a node of its own"""
     return a - -b
 
 
@@ -37,7 +37,7 @@ def subtraction_as_addition(op: Builder, node: Node) -> Value:
     """a + b * -1"""
     a, b = node.inputs
     require_signed(b)
-    require("axis" not in node.attrs, "it broadcasts in the manner of opset 6")
+    require("axis" not in node.attrs, "it uses the `axis` broadcasting of opset 6")
     return -b + a
 
 
@@ -93,7 +93,7 @@ def max_with_constant(op: Builder, node: Node, a: Value, b: Value) -> Value | No
     x, bound = (b, a) if a.is_constant else (a, b)
     if not bound.is_constant or not is_float(x) or uniform(bound) is not None:
         return None
-    require(bool((np.abs(bound.values) < LARGEST / 2).all()), "the constant is too large for float16")
+    require(bool((np.abs(bound.values) < FLOAT16_MAX / 2).all()), "the constant is too large for float16")
     x = op.Clip(x, bound.values.min())
     return x + op.Relu(-x + bound)
 
@@ -106,7 +106,7 @@ def extremum_as_choice(op: Builder, node: Node, a: Value, b: Value) -> Value:
 
 @rule("Mul(a, Reciprocal(b))", "Mul(a, Div(1, b))")
 def product_as_quotient(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
-    """a * (1 / b) = a / b, the form in which compilers know a normalisation"""
+    """a * (1 / b) = a / b, the form in which compilers recognize a normalization"""
     fits = is_float(a) and node.output.shape == np.broadcast_shapes(a.shape, b.shape)
     return a / b if fits and not a.is_constant else None
 
@@ -135,7 +135,7 @@ def division_by_constant(op: Builder, node: Node, x: Value, k: Value) -> Value |
 
 @rule("Div(k, x)", needs_float=True)
 def division_of_constant(op: Builder, node: Node, k: Value, x: Value) -> Value | None:
-    """clip(x, k, k) / x: some dividers take only computed operands, and this one is k whatever x is"""
+    """clip(x, k, k) / x: some NPUs cannot divide a constant, and clip(x, k, k) is a computed k"""
     if not k.is_constant or not is_float(x):
         return None
     if (number := uniform(k)) is not None and x.known_shape == node.output.known_shape:

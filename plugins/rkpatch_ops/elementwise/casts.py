@@ -1,4 +1,4 @@
-"""Element types that an operator, an opset or a chip lacks."""
+"""Element types that an operator, an opset or a chip does not support."""
 
 from __future__ import annotations
 

@@ -7,18 +7,18 @@ from collections.abc import Container
 import numpy as np
 
 from rkpatch import RESHAPES, Builder, Node, Value, require, rule
-from rkpatch_ops.helpers.numeric import LARGEST, WHOLE, cast, is_float, require_float, uniform
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, FLOAT16_MAX_INTEGER, cast, is_float, require_float, uniform
 
-MOVES = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Split", "Tile", "Transpose"}
-PASS_MASKS = {*MOVES, "Gather", "Add", "Where"}
+LAYOUT_OPS = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Split", "Tile", "Transpose"}
+PASS_MASKS = {*LAYOUT_OPS, "Gather", "Add", "Where"}
 # These give no infinity for finite inputs of a sane size.
 KEEP_FINITE = {
-    *MOVES, "Gather", "Add", "Sub", "Mul", "Where", "Relu", "LeakyRelu", "Clip", "Abs", "Neg", "Max", "Min", "MaxPool",
-    "AveragePool", "BatchNormalization",
+    *LAYOUT_OPS, "Gather", "Add", "Sub", "Mul", "Where", "Relu", "LeakyRelu", "Clip", "Abs", "Neg", "Max", "Min",
+    "MaxPool", "AveragePool", "BatchNormalization",
 }  # fmt: skip
 BOUNDED = {"Sigmoid", "Tanh", "HardSigmoid"}
 SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
-LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on flags, or on flags as floats
+LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on booleans, or on booleans as floats
 
 
 @rule("Where(IsNaN(p := Softmax(scores)), _, p)")
@@ -109,7 +109,7 @@ def choice_without_not(op: Builder, node: Node, c: Value, a: Value, b: Value) ->
 
 @rule("Cast(Not(a))", "Cast((And | Or | Xor)(a, b))")
 def logic_on_numbers(op: Builder, node: Node, a: Value, b: Value | None = None) -> Value | None:
-    """Flags that end as floats are combined as floats: 1 - a, a * b, a + b - a * b, (a - b)^2"""
+    """Booleans that are cast to floats are combined as floats: 1 - a, a * b, a + b - a * b, (a - b)^2"""
     logic, dtype = node.inputs[0].node, node.output.dtype
     if not is_float(node.output):
         return None
@@ -119,8 +119,8 @@ def logic_on_numbers(op: Builder, node: Node, a: Value, b: Value | None = None) 
 
 @rule("And", "Or", "Xor")
 def logic_as_arithmetic(op: Builder, node: Node) -> Value:
-    """a * b, a + b - a * b or (a - b)^2, on flags as floats"""
-    a, b = (cast(op, flag, np.float32) for flag in node.inputs)
+    """a * b, a + b - a * b or (a - b)^2, on booleans as floats"""
+    a, b = (cast(op, boolean, np.float32) for boolean in node.inputs)
     return cast(op, _combine(node.op, a, b), bool)
 
 
@@ -133,7 +133,7 @@ def _combine(kind: str, a: Value, b: Value) -> Value:
 
 @rule("Not")
 def not_as_arithmetic(op: Builder, node: Node) -> Value:
-    """1 - x, on flags as floats"""
+    """1 - x, on booleans as floats"""
     return cast(op, op.Sub(1, cast(op, node.inputs[0], np.float32)), bool)
 
 
@@ -151,7 +151,10 @@ def equal_as_peak(op: Builder, node: Node, x: Value, k: Value) -> Value | None:
         x, k = k, x
     if x.dtype.kind not in "iu" or not is_float(node.output):
         return None
-    require(bool((np.abs(k.values.astype(float)) < WHOLE).all()), f"float16 tells integers apart only up to {WHOLE}")
+    require(
+        bool((np.abs(k.values.astype(float)) < FLOAT16_MAX_INTEGER).all()),
+        f"float16 is exact for integers only up to {FLOAT16_MAX_INTEGER}",
+    )
     return op.Relu(1 - op.Abs(cast(op, x, node.output.dtype) - cast(op, k, node.output.dtype)))
 
 
@@ -168,10 +171,10 @@ def greater_as_step(op: Builder, node: Node, a: Value, b: Value) -> Value | None
 def choice_as_blend(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Value:
     """c * a + (1 - c) * b"""
     require_float(a)
-    fits = all((np.abs(x.values) <= LARGEST).all() if x.is_constant else _is_finite(x) for x in (a, b))
+    fits = all((np.abs(x.values) <= FLOAT16_MAX).all() if x.is_constant else _is_finite(x) for x in (a, b))
     is_mask = any(map(_may_be_fed_mask, (a, b))) and _reaches_softmax(node.output)
     is_safe = fits and not is_mask and not _tests_finiteness(c)
-    require(is_safe, "a value that is not chosen may be infinite, and would spoil the sum")
+    require(is_safe, "a value that is not chosen may be infinite, and would make the sum NaN")
     mask = cast(op, c, a.dtype)
     return mask * a + (1 - mask) * b
 
@@ -185,7 +188,7 @@ def _reaches_softmax(x: Value) -> bool:
 
 def _tests_finiteness(condition: Value) -> bool:
     """Whether it looks for NaN or infinity, also in the forms that `is_nan` and `is_inf` leave."""
-    for test in filter(None, (flag.producer for flag in _sources(condition, through=MOVES | LOGIC))):
+    for test in filter(None, (boolean.producer for boolean in _sources(condition, through=LAYOUT_OPS | LOGIC))):
         if test.op in ("IsNaN", "IsInf") or any(x.is_constant and np.isinf(x.values).any() for x in test.reads):
             return True
         if test.op == "Equal" and is_float(test.inputs[0]):

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 
 from rkpatch import Builder, Node, Value, rule
-from rkpatch_ops.helpers.numeric import LARGEST, polynomial
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, polynomial
 
 # Polynomials in x^2 for atan(x) / x on [-1, 1] (Abramowitz and Stegun, 4.4.47), and for sin(x) / x on [-pi, pi].
 ATAN = (0.9998660, -0.3302995, 0.1801410, -0.0851330, 0.0208351)
 SIN = (0.9999845868, -0.1666325820, 0.0083123829, -0.0001931618, 0.0000021732)
 TOLERANCE = 2**-11
-TURN = 6.28125  # the leading bits of 2 pi, whose multiples are exact
+PERIOD = 6.28125  # the leading bits of 2 pi, whose multiples are exact
 
 
 @rule("Sin", tolerance=TOLERANCE)
 def sin(op: Builder, node: Node) -> Value:
-    """A polynomial of x less its whole turns."""
+    """A polynomial of x, after x is reduced to [-pi, pi]."""
     return _sin(op, node.inputs[0])
 
 
@@ -28,8 +28,8 @@ def cos(op: Builder, node: Node) -> Value:
 
 
 def _sin(op: Builder, x: Value) -> Value:
-    turns = op.Floor(x * (1 / math.tau) + 0.5)
-    angle = x - turns * TURN - turns * (math.tau - TURN)
+    periods = op.Floor(x * (1 / math.tau) + 0.5)
+    angle = x - periods * PERIOD - periods * (math.tau - PERIOD)
     return angle * polynomial(angle * angle, SIN)
 
 
@@ -66,7 +66,7 @@ def _small_atan(x: Value, times: int) -> Value:
 
 def _half_angle(op: Builder, x: Value) -> Value:
     """x / (1 + sqrt(1 + x^2)), with all terms divided by 1 + |x| so that no square overflows."""
-    x = op.Clip(x, -LARGEST, LARGEST)
+    x = op.Clip(x, -FLOAT16_MAX, FLOAT16_MAX)
     rise = x / (op.Abs(x) + 1)
     run = 1 - op.Abs(rise)
     return rise / (run + op.Sqrt(rise * rise + run * run))

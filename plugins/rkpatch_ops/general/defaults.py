@@ -1,4 +1,4 @@
-"""Importers trip over spelling: some over defaults that are written, some over those that are not."""
+"""The same node, written in another way. Some importers fail if a default is written, and others if it is not."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ def write_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
 @rule("*")
 def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, without the attributes that only repeat their defaults."""
-    idle = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
-    return _like_if_valid(op, node, dict.fromkeys(idle)) if idle and _is_plain(op, node) else None
+    redundant = [name for name, value in node.defaults.items() if node.attrs.get(name) == value]
+    return _like_if_valid(op, node, dict.fromkeys(redundant)) if redundant and _is_plain(op, node) else None
 
 
 @rule("*")

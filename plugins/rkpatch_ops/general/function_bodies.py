@@ -17,6 +17,6 @@ def cast_like(op: Builder, node: Node) -> Value:
 def function_body(op: Builder, node: Node) -> list[Value] | None:
     """The body that the operator's schema defines it by."""
     if node.op == "DynamicQuantizeLinear" and any("Integer" in reader.op for reader in node.output.readers):
-        return None  # taken apart, it would hide the product from the rules that take the rounding out
+        return None  # once decomposed, it would no longer match the rules that dequantize the product
     body = definition(node)
     return None if body is None else op.inline(node, body, *node.inputs)

@@ -1,4 +1,4 @@
-"""The same nodes in another order, for optimisers that trip over the first."""
+"""The same nodes in another order, for compilers whose optimizer fails on the original order."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ EXPECTATIONS = (f"mean := Conv({SHARES}, ...)", f"mean := Conv(Transpose({SHARES
 
 @rule(*(f"{cut}(Reshape({inner}, _), ...)" for inner in EXPECTATIONS for cut in ("Slice", "Split")))
 def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Value, mean: Value) -> list[Value]:
-    """Decode each group of a box's sides from its own channels, picked by a Conv that no optimiser moves back.
+    """Decode each group of a box's sides from its own channels, picked by a Conv that no optimizer moves back.
 
-    The anchors lie as a picture meanwhile, since some layers fail on rows of more than 8192.
+    The anchors are reshaped to two axes for this, because some layers fail on rows of more than 8192.
     """
     axis, ranges = _ranges(node)
     require(axis == 1 and _is_box_head(node.inputs[0], bins, shares, mean), "it is not the expected value of bins")
@@ -29,8 +29,8 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
     for start, stop in ranges:
         picked = op.Conv(row, np.eye(sides * count)[start * count : stop * count, :, None, None])
-        picture = op.Reshape(picked, [batch * (stop - start), count, *rectangle(anchors)])
-        pieces.append(op.Reshape(op.like(mean.node, op.Softmax(picture, axis=1)), [batch, stop - start, anchors]))
+        image = op.Reshape(picked, [batch * (stop - start), count, *rectangle(anchors)])
+        pieces.append(op.Reshape(op.like(mean.node, op.Softmax(image, axis=1)), [batch, stop - start, anchors]))
     return pieces
 
 

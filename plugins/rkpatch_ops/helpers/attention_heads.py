@@ -1,4 +1,4 @@
-"""What the kinds of attention share. Heads are laid out as [batch, heads, length, width]."""
+"""The steps that all attention operators share. Heads are laid out as [batch, heads, length, width]."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch import Builder, Value
 from rkpatch_ops.helpers.layout import reshape, transpose
 
-SHUT = -3e4  # a bias that shuts a key out: its exponential is 0, and float16 has room for a score beside it
+MASK_BIAS = -3e4  # hides a key: its exponential is 0, and its sum with a score still fits in float16
 
 
 def split_heads(op: Builder, x: Value, heads: int) -> Value:
@@ -30,7 +30,7 @@ def repeat_heads(op: Builder, x: Value, heads: int) -> Value:
     return reshape(op, op.Concat(*[x] * (heads // groups), axis=2), [batch, heads, length, width])
 
 
-def after(op: Builder, past: Value | None, x: Value) -> Value:
+def append_to_cache(op: Builder, past: Value | None, x: Value) -> Value:
     """The keys or values of a cache, and then the new ones."""
     return op.Concat(past, x, axis=2) if past and past.size else x
 

@@ -8,7 +8,7 @@ MICROSOFT = "com.microsoft"
 
 
 def operands(node: Node, count: int) -> list[Value]:
-    """A node's first inputs, for an operator that may have no schema here. Those that are left out are false."""
+    """A node's first inputs, for an operator that may have no schema here. A missing input is a false value."""
     return [*node.inputs, *(Variable() for _ in range(count))][:count]
 
 

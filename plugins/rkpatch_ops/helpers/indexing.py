@@ -1,4 +1,4 @@
-"""Reading and writing by position: what the rules for gathers, scatters and slices share."""
+"""Reading and writing by index, for the rules on Gather, Scatter and Slice."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def sliced(node: Node) -> dict[int, range]:
     kept = {}
     for axis, start, step in zip(axes, starts, steps):
         length = shape[axis]
-        first = min(max(start + length * (start < 0), 0), length - (step < 0))
+        first = min(max(start + length if start < 0 else start, 0), length - 1 if step < 0 else length)
         kept[axis % len(shape)] = range(first, first + step * node.output.shape[axis], step)
-    require(node.output.size, "it keeps nothing")
+    require(node.output.size, "its output is empty")
     return kept
 
 
@@ -57,10 +57,10 @@ def overwrite(op: Builder, x: Value, positions: ArrayLike, new: Value, axis: int
     return join(op, parts, axis)
 
 
-def upright(op: Builder, x: Value, axis: int) -> Value:
+def axis_as_height(op: Builder, x: Value, axis: int) -> Value:
     """x in four axes, with `axis` as the height and the batch kept first.
 
-    NPUs take the longest axes there, and compilers pick channels with a convolution, whose weights may be huge.
+    NPUs support the longest axes there, and compilers pick channels with a convolution, whose weights may be huge.
     """
     before, (length, *after) = x.shape[: axis % x.rank], x.shape[axis % x.rank :]
     return reshape(op, x, [math.prod(before[:1]), math.prod(before[1:]), length, math.prod(after)])

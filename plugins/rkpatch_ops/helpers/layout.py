@@ -1,4 +1,4 @@
-"""Moves that several families need. Each makes no node where none is needed."""
+"""Layout operators that many rules need. Each function makes a node only if the tensor changes."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ def join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
 
 
-def excerpt(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
+def padded_slice(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
     """x[start:stop] along one axis, with zeros where that is before the beginning or past the end."""
     before, after = max(-start, 0), max(stop - x.shape[axis], 0)
     if before or after:
-        x = op.Pad(x, [amount * (other == axis) for amount in (before, after) for other in range(x.rank)])
+        x = op.Pad(x, [amount if other == axis else 0 for amount in (before, after) for other in range(x.rank)])
     return narrow(op, x, axis, start + before, stop + before)
 
 

@@ -1,4 +1,4 @@
-"""What the elementwise rules share: the bounds of float16, types, and polynomials."""
+"""The bounds of float16, types, and polynomials."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 
 from rkpatch import Builder, Value, require
 
-LARGEST = 65504.0  # in float16
-SMALLEST = 2.0**-24
-WHOLE = 2048  # up to here float16 has every integer
+FLOAT16_MAX = 65504.0  # in float16
+FLOAT16_TINY = 2.0**-24
+FLOAT16_MAX_INTEGER = 2048  # up to here float16 has every integer
 
 
 def is_float(x: Value) -> bool:
@@ -19,11 +19,11 @@ def is_float(x: Value) -> bool:
 
 
 def require_float(x: Value) -> None:
-    require(is_float(x), f"it holds for floats, not for {x.dtype}")
+    require(is_float(x), f"its input is {x.dtype}, and the formula needs floats")
 
 
 def require_signed(x: Value) -> None:
-    require(x.dtype.kind not in "bu", "unsigned values have no negatives")
+    require(x.dtype.kind not in "bu", "unsigned values cannot be negated")
 
 
 def cast(op: Builder, x: Value, dtype: DTypeLike) -> Value:
@@ -50,6 +50,6 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result + first
 
 
-def flags(op: Builder, condition: Value, like: Value) -> Value:
+def as_numbers(op: Builder, condition: Value, like: Value) -> Value:
     """1 where a condition holds, and 0 elsewhere."""
     return op.Cast(condition, to=like.dtype)

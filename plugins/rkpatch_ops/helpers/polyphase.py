@@ -1,4 +1,4 @@
-"""Regular moves along one axis: padding, and trading positions for channels."""
+"""Polyphase decomposition: the positions within one stride (its phases) become channels, and back again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rkpatch import Builder, Value
 from rkpatch_ops.helpers.layout import reshape, resized, transpose
 
 
-def sift(op: Builder, x: Value, tap: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Value:
+def strided_tap(op: Builder, x: Value, tap: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> Value:
     """One tap of each window, by a depthwise Conv."""
     one_hot = np.zeros(kernel)
     one_hot[tuple(tap)] = 1

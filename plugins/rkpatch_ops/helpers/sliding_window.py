@@ -35,7 +35,7 @@ class Span(NamedTuple):
         return np.add.outer(np.arange(self.count) * self.stride, np.arange(self.kernel) * self.dilation) - self.before
 
     @property
-    def is_idle(self) -> bool:
+    def is_identity(self) -> bool:
         return self.kernel == self.stride == 1 and not self.before and not self.after
 
 

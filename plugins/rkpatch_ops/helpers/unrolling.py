@@ -1,4 +1,4 @@
-"""Taking a sequence apart into steps, and putting it together again."""
+"""How many time steps a rule may unroll."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rkpatch import RESHAPES, Builder, Node, Value
 from rkpatch_ops.helpers.layout import reshape
 
-MOVES = {*RESHAPES, "Transpose"}
+LAYOUT_OPS = {*RESHAPES, "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class View:
         return len(self.factors) <= 1
 
     def then(self, node: Node) -> View | None:
-        """This view followed by a move, or None if its axes cut across the factors."""
+        """This view followed by a layout operator, or None if its axes cut across the factors."""
         if node.op in RESHAPES:
             return View(self.source, self.factors, node.output.shape)
         if (axes := _grouped(self.factors, self.shape)) is None:
@@ -51,7 +51,7 @@ class View:
         return View(self.shape, _merged([Factor(factor.size, place) for factor, place in by_source]), self.source)
 
     def of_broadcast(self, shape: Sequence[int]) -> View | None:
-        """The same move for an operand that is stretched to `source`, if the result can be stretched to `shape`."""
+        """The same view of an operand that broadcasts to `source`, if its result can broadcast to `shape`."""
         shape = (1,) * (len(self.source) - len(shape)) + tuple(shape)
         axes = _grouped(self.inverse().factors, self.source)
         if axes is None:

@@ -19,7 +19,9 @@ def dft_as_matmul(op: Builder, node: Node) -> Value:
     axis, inverse, onesided = _number(node, "axis", -2) % x.rank, node.arg("inverse"), node.arg("onesided")
     given, parts = x.shape[axis], x.shape[-1]
     length = _number(node, "dft_length", 2 * (given - 1) if inverse and onesided else given)
-    require(not (inverse and onesided) or given <= length // 2 + 1, "runtimes disagree about its surplus bins")
+    require(
+        not (inverse and onesided) or given <= length // 2 + 1, "runtimes disagree about its surplus frequency bins"
+    )
     used = min(given, length)
     basis = _basis(used, parts, length, inverse, onesided)
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 : -1])

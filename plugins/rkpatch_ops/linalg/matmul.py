@@ -12,7 +12,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.layout import narrow, pieces, reshape, transpose
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
-from rkpatch_ops.helpers.numeric import flags, scaled
+from rkpatch_ops.helpers.numeric import as_numbers, scaled
 from rkpatch_ops.linalg.einsum import contract
 
 MAX_ORDER = 8  # of a determinant, which has 2 ** order minors
@@ -112,7 +112,7 @@ def grouped_matmul(op: Builder, node: Node) -> Value:
     every = x @ reshape(op, weights, [depth, groups * width])
     if bias := node.input("bias"):
         every += reshape(op, bias, [groups * width])
-    picks = flags(op, op.Equal(reshape(op, chosen, [*chosen.shape, 1]), np.arange(groups)), x)
+    picks = as_numbers(op, op.Equal(reshape(op, chosen, [*chosen.shape, 1]), np.arange(groups)), x)
     return picks @ reshape(op, every, [x.shape[0], groups, width])
 
 

@@ -1,7 +1,7 @@
 """Convolutions and pools over time, height and width, in four dimensions.
 
-Work across a picture is done on frames, [N*T, C, H, W], and work along time on columns, [N, C, T, H*W].
-Each rule starts and ends in five dimensions; `merge_moves` then cancels the moves between neighbours.
+Work across a image is done on frames, [N*T, C, H, W], and work along time on columns, [N, C, T, H*W].
+Each rule starts and ends in five dimensions; `merge_moves` then cancels the layout operators between neighbours.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def volume_convolution(op: Builder, node: Node) -> Value | None:
     if x.rank != 5:
         return None
     time, *space = padded_spans(node)
-    if not time.is_idle and all(span.is_idle for span in space) and math.prod(x.shape[3:]) <= LONG_AXIS:
+    if not time.is_identity and all(span.is_identity for span in space) and math.prod(x.shape[3:]) <= LONG_AXIS:
         y = op.like(node, _columns(op, x), reshape(op, w, [*w.shape[:3], 1]), **attributes([time, Span(1)]))
         return reshape(op, y, node.output.shape)
     at = _timeline(op, x, time.before, time.after)
@@ -42,7 +42,7 @@ def volume_transposed_convolution(op: Builder, node: Node) -> Value | None:
     if x.rank != 5:
         return None
     time, *space = transposed_spans(node)
-    batch, channels, length, *picture = node.output.shape
+    batch, channels, length, *image = node.output.shape
     steps = -(-length // time.stride)
     sources = [_taps_of_phase(time, phase) for phase in range(min(time.stride, length))]
     shifts = [0, *(shift for phase in sources for shift in phase.values())]
@@ -54,7 +54,7 @@ def volume_transposed_convolution(op: Builder, node: Node) -> Value | None:
     for phase in sources:
         taps = [(at(margin + shift, steps, 1), _kernel_at(op, w, k)) for k, shift in phase.items()]
         phases.append(_sum_of_taps(op, node, taps or [(at(margin, steps, 1), _kernel_at(op, w, 0) * 0)], bias, window))
-    frames = reshape(op, join(op, phases, 1), [batch * steps * len(phases), channels, *picture])
+    frames = reshape(op, join(op, phases, 1), [batch * steps * len(phases), channels, *image])
     return _volume(op, _pick_frames(op, frames, batch, lambda t, axis: narrow(op, t, axis, 0, length)), batch)
 
 
@@ -68,9 +68,9 @@ def volume_pool(op: Builder, node: Node) -> Value | None:
     time, *space = padded_spans(node)
     overhangs = node.arg("ceil_mode") and node.arg("count_include_pad") and max(node.arg("dilations", [1])) > 1
     require(not overhangs, "ONNX and ONNX Runtime disagree on the divisor of a dilated window that hangs over")
-    if not all(span.is_idle for span in space):
+    if not all(span.is_identity for span in space):
         x = _volume(op, op.like(node, _frames(op, x), **_pool_attributes(node, space)), x.shape[0])
-    if not time.is_idle:
+    if not time.is_identity:
         x = op.like(node, _columns(op, x), **_pool_attributes(node, [time, Span(1)]))
     return reshape(op, x, node.output.shape)
 
@@ -91,8 +91,8 @@ def _taps_of_phase(time: Span, phase: int) -> dict[int, int]:
 
 
 def _frames(op: Builder, x: Value) -> Value:
-    batch, channels, length, *picture = x.shape
-    return reshape(op, transpose(op, x, [0, 2, 1, 3, 4]), [batch * length, channels, *picture])
+    batch, channels, length, *image = x.shape
+    return reshape(op, transpose(op, x, [0, 2, 1, 3, 4]), [batch * length, channels, *image])
 
 
 def _volume(op: Builder, frames: Value, batch: int) -> Value:
@@ -126,7 +126,7 @@ def _timeline(op: Builder, x: Value, before: int, after: int) -> Callable[[int, 
 
 
 def _only(axis: int, amount: int) -> list[int]:
-    return [amount * (other == axis) for other in range(4)]
+    return [amount if other == axis else 0 for other in range(4)]
 
 
 def _kernel_at(op: Builder, w: Value, tap: int) -> Value:
@@ -137,9 +137,8 @@ def _sum_of_taps(op: Builder, node: Node, taps: Sequence[Tap], bias: list[Value]
     if node.arg("group") == 1 and len(taps) > 1:  # one layer then does the sum, at the accumulator's precision
         frames, kernels = zip(*taps)
         taps = [(op.Concat(*frames, axis=1), op.Concat(*kernels, axis=int(node.op == "Conv")))]
-    terms = (
-        op.call(node.op, *tap, *bias[: index == 0], group=node.arg("group"), **window) for index, tap in enumerate(taps)
-    )
+    first, *others = taps
+    terms = (op.call(node.op, *inputs, group=node.arg("group"), **window) for inputs in [(*first, *bias), *others])
     return functools.reduce(operator.add, terms)
 
 

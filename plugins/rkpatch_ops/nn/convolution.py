@@ -1,4 +1,4 @@
-"""Convolutions whose strides, kernels or pads are more than the hardware takes."""
+"""Convolutions whose strides, kernels or pads are larger than the NPU supports."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.indexing import pick
-from rkpatch_ops.helpers.layout import excerpt, narrow, reshape, resized, transpose
+from rkpatch_ops.helpers.layout import narrow, padded_slice, reshape, resized, transpose
 from rkpatch_ops.helpers.polyphase import channels_to_phases, phases_to_channels
 from rkpatch_ops.helpers.sliding_window import Span, attributes, require_planar, spans, transposed_spans
 
-SHORT_STRIDE = 2  # what every NPU takes
+SHORT_STRIDE = 2  # every NPU supports it
 SHORT_REACH = 15
 MAX_PIECES = 128
 MAX_SPREAD = 36  # zeros that one element may become
@@ -40,7 +40,7 @@ def _shifted_copies(op: Builder, w: Value, axis: int, span: Span, copies: int) -
     """Each filter as several, each a stride later than the last, and the window that they slide together."""
     period, extra = copies * span.stride, (copies - 1) * span.stride
     wide = span._replace(kernel=span.kernel + extra, stride=period, after=span.after + extra)
-    shifted = [excerpt(op, w, axis, -shift, wide.kernel - shift) for shift in range(0, period, span.stride)]
+    shifted = [padded_slice(op, w, axis, -shift, wide.kernel - shift) for shift in range(0, period, span.stride)]
     return reshape(op, op.Concat(*shifted, axis=1), [w.shape[0] * copies, *shifted[0].shape[1:]]), wide
 
 
@@ -63,7 +63,7 @@ def _by_phase(op: Builder, x: Value, w: Value, axis: int, span: Span) -> tuple[V
     steps = span.count + w.shape[axis] - 1
     strides = max(steps, math.ceil((span.before + span.size) / span.stride))  # cut later, when the axis is short
     x = phases_to_channels(
-        op, excerpt(op, x, axis, -span.before, strides * span.stride - span.before), axis, span.stride
+        op, padded_slice(op, x, axis, -span.before, strides * span.stride - span.before), axis, span.stride
     )
     return narrow(op, x, axis, 0, steps), w, Span(steps, w.shape[axis])
 
@@ -72,7 +72,7 @@ def _by_phase(op: Builder, x: Value, w: Value, axis: int, span: Span) -> tuple[V
 def pad_after_pointwise(op: Builder, node: Node) -> Value | None:
     """Pad(Conv(x, w)) + b, since a 1x1 kernel makes zeros of zeros."""
     window = spans(node)
-    if any(span.kernel > 1 or span.stride > 1 for span in window) or all(span.is_idle for span in window):
+    if any(span.kernel > 1 or span.stride > 1 for span in window) or all(span.is_identity for span in window):
         return None
     y = op.Conv(*node.inputs[:2], kernel_shape=[1] * len(window), group=node.arg("group"))
     return _with_bias(op, node, _padded(op, y, window))
@@ -99,7 +99,7 @@ def kernel_in_pieces(op: Builder, node: Node) -> Value | None:
         return None
     taps = (SHORT_REACH - 1) // span.dilation + 1
     require(span.kernel <= taps * MAX_PIECES, f"it would take more than {MAX_PIECES} pieces")
-    x = excerpt(op, x, axis, -span.before, span.size + span.after)
+    x = padded_slice(op, x, axis, -span.before, span.size + span.after)
     terms = []
     for first in range(0, span.kernel, taps):
         kernel, start = min(taps, span.kernel - first), first * span.dilation
@@ -148,7 +148,7 @@ def transposed_as_convolution(op: Builder, node: Node) -> Value:
     y = op.Conv(x, _flipped(op, w, groups), group=groups, kernel_shape=kernel, pads=[taps - 1 for taps in kernel] * 2)
     for axis, span in reversed(list(enumerate(window, 2))):
         y = channels_to_phases(op, y, axis, span.stride) if span.stride > 1 else y
-        y = excerpt(op, y, axis, span.before, span.before + node.output.shape[axis])
+        y = padded_slice(op, y, axis, span.before, span.before + node.output.shape[axis])
     return _with_bias(op, node, y)
 
 
@@ -171,8 +171,8 @@ def _kernel_by_phase(op: Builder, w: Value, axis: int, span: Span) -> Value:
     """Fill a kernel with zeros, between its dilated taps and up to whole strides, and make its phases channels."""
     if span.dilation > 1:
         column = reshape(op, w, [math.prod(w.shape[: axis + 1]), 1, math.prod(w.shape[axis + 1 :])])
-        w = reshape(op, excerpt(op, column, 1, 0, span.dilation), resized(w, axis, span.kernel * span.dilation))
-    w = excerpt(op, w, axis, 0, math.ceil(span.reach / span.stride) * span.stride)
+        w = reshape(op, padded_slice(op, column, 1, 0, span.dilation), resized(w, axis, span.kernel * span.dilation))
+    w = padded_slice(op, w, axis, 0, math.ceil(span.reach / span.stride) * span.stride)
     return phases_to_channels(op, w, axis, span.stride) if span.stride > 1 else w
 
 

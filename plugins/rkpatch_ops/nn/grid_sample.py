@@ -31,10 +31,10 @@ def affine_grid_as_product(op: Builder, node: Node) -> Value:
 
 @rule("GridSample")
 def grid_sample_as_product(op: Builder, node: Node) -> Value:
-    """For a small picture: its pixels, times a table of how much each weighs in each sample."""
+    """For a small image: its pixels, times a table of how much each weighs in each sample."""
     x, grid = node.inputs
     (batch, channels, *sizes), samples = x.shape, math.prod(grid.shape[1:-1])
-    require(x.dtype.kind == "f" and x.dtype == grid.dtype, "the picture and the grid are not of one type")
+    require(x.dtype.kind == "f" and x.dtype == grid.dtype, "the input and the grid are not of the same float type")
     limit = MAX_TABLE if grid.is_constant else MAX_COMPUTED_TABLE
     require(math.prod(sizes) * samples <= limit, "the table would be too large")
     by_axis = (_axis_table(op, node, places, size) for places, size in zip(_places(op, node), sizes))
@@ -63,7 +63,7 @@ def grid_sample_by_gathers(op: Builder, node: Node) -> Value:
     """Gather the pixels around each sample, and add them up by their weights."""
     x, grid = node.inputs
     (batch, channels, *sizes), samples = x.shape, math.prod(grid.shape[1:-1])
-    require(x.dtype.kind == "f" and x.dtype == grid.dtype, "the picture and the grid are not of one type")
+    require(x.dtype.kind == "f" and x.dtype == grid.dtype, "the input and the grid are not of the same float type")
     neighbours = []
     for axis, (places, size) in enumerate(zip(_places(op, node), sizes)):
         taps = [_inside(op, node, tap, size) for tap in _taps(op, node, places, size)]
@@ -113,7 +113,7 @@ def _taps(op: Builder, node: Node, places: Value, size: int) -> list[Tap]:
 
 
 def _folded(op: Builder, node: Node, places: Value, size: int) -> Value:
-    """Bring positions back into the picture, unless what lies outside is zeros."""
+    """Bring positions back into the image, unless what lies outside is zeros."""
     mode, margin = node.arg("padding_mode"), 0 if node.arg("align_corners") else 0.5
     if mode == "reflection" and (period := 2 * (size - 1 + 2 * margin)):
         shifted = places + margin
@@ -122,7 +122,7 @@ def _folded(op: Builder, node: Node, places: Value, size: int) -> Value:
 
 
 def _inside(op: Builder, node: Node, tap: Tap, size: int) -> Tap:
-    """A tap outside the picture reads the nearest pixel, and weighs nothing."""
+    """A tap outside the image reads the nearest pixel, and weighs nothing."""
     if node.arg("padding_mode") != "zeros":
         return tap
     place = op.Clip(tap[0], 0, size - 1)
@@ -135,14 +135,14 @@ def deform_conv_by_sampling(op: Builder, node: Node) -> Value:
     (x, w, offset, *_), mask = node.inputs, node.input("mask")
     require(x.rank == 4, "it does not have two spatial axes")
     (batch, channels, height, width), (rows, columns) = x.shape, written_spans(node)
-    pictures, taps, samples = batch * node.arg("offset_group"), rows.kernel * columns.kernel, rows.count * columns.count
+    images, taps, samples = batch * node.arg("offset_group"), rows.kernel * columns.kernel, rows.count * columns.count
     across, down = np.broadcast_arrays(columns.positions.T[None, :, None, :], rows.positions.T[:, None, :, None])
     regular = (2 * np.stack([across, down], -1).reshape(1, taps, samples, 2) + 1) / [width, height] - 1
-    shifts = transpose(op, reshape(op, offset, [pictures, taps, 2, samples]), [0, 1, 3, 2])
+    shifts = transpose(op, reshape(op, offset, [images, taps, 2, samples]), [0, 1, 3, 2])
     grid = shifts @ np.array([[0, 2 / height], [2 / width, 0]]) + regular  # offsets are (y, x), and a grid is (x, y)
-    read = op.at(16).GridSample(reshape(op, x, [pictures, batch * channels // pictures, height, width]), grid)
+    read = op.at(16).GridSample(reshape(op, x, [images, batch * channels // images, height, width]), grid)
     if mask:
-        read *= reshape(op, mask, [pictures, 1, taps, samples])
+        read *= reshape(op, mask, [images, 1, taps, samples])
     read = reshape(op, read, [batch, channels * taps, rows.count, columns.count])
     kernel = reshape(op, w, [w.shape[0], w.shape[1] * taps, 1, 1])
     return op.Conv(read, kernel, node.input("B"), kernel_shape=[1, 1], group=node.arg("group"))

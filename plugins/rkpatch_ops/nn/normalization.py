@@ -1,4 +1,4 @@
-"""Normalisations. Each is written out in the order in which compilers know it, and make one layer of it again."""
+"""Normalizations. Each is decomposed in the order that compilers recognize and fuse into one layer again."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, rectangle, reduced_axes
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import SMALLEST, cast, uniform
+from rkpatch_ops.helpers.numeric import FLOAT16_TINY, cast, uniform
 
 MAX_BAND = 1024  # channels that LRN may mix with a square matrix
 
 SPREAD = "Sqrt(Add(power := ReduceMean({}, ...), epsilon))"
 SQUARES = ("Pow({0}, 2)", "Mul({0}, {0})")
-WRITTEN_OUT = [
+DECOMPOSED = [
     quotient.format(value, SPREAD.format(square.format(name)))
     for value, name in (("d := Sub(x, mean := ReduceMean(x, ...))", "d"), ("x", "x"))
     for square in SQUARES
@@ -27,7 +27,7 @@ WRITTEN_OUT = [
 
 @rule("LayerNormalization", "LpNormalization")
 def rows_as_batch(op: Builder, node: Node) -> Value | None:
-    """The same normalisation of the last axis, with each row as a sample of its own."""
+    """The same normalization of the last axis, with each row as a sample of its own."""
     x, *weights = filter(None, node.inputs)
     if x.rank < 3 or along(node) != [x.rank - 1] or len(node.outputs) > 1 or op.needs_respelling(node):
         return None
@@ -35,11 +35,11 @@ def rows_as_batch(op: Builder, node: Node) -> Value | None:
     return reshape(op, op.like(node, _rows(op, x), axis=-1), x.shape)
 
 
-@rule(*WRITTEN_OUT)
+@rule(*DECOMPOSED)
 def written_out_rows_as_batch(
     op: Builder, node: Node, x: Value, power: Value, epsilon: Value, mean: Value | None = None, d: Value | None = None
 ) -> Value | None:
-    """A layer or RMS normalisation that is written out, with each row as a sample of its own."""
+    """A decomposed layer or RMS normalization, with each row as a sample of its own."""
     means = [value.node for value in (mean, power) if value]
     is_by_row = all(reduced_axes(item) == [x.rank - 1] and item.arg("keepdims") for item in means)
     if x.rank < 3 or not is_by_row or (number := uniform(epsilon)) is None or node.output.shape != x.shape:
@@ -73,7 +73,7 @@ def rms_normalization(op: Builder, node: Node) -> Value:
 
 @rule("InstanceNormalization")
 def instances_as_batch(op: Builder, node: Node) -> Value | None:
-    """The same normalisation with each channel as a sample of its own, and then the scale and the bias."""
+    """The same normalization with each channel as a sample of its own, and then the scale and the bias."""
     x, scale, bias = node.inputs
     batch, channels, *space = x.shape
     if batch == 1 or channels == 1:
@@ -109,7 +109,7 @@ def group_normalization(op: Builder, node: Node) -> Value:
 def batch_normalization(op: Builder, node: Node) -> Value:
     """x * gain + (bias - mean * gain), where gain = scale / sqrt(variance + epsilon)"""
     require(not node.arg("training_mode") and len(node.writes) == 1, "it is in training mode")
-    require(node.arg("spatial", 1) == 1, "it has statistics for each place")
+    require(node.arg("spatial", 1) == 1, "it has statistics for each element (spatial=0)")
     x = node.inputs[0]
     scale, bias, mean, variance = (_by_channel(op, cast(op, value, x.dtype), x) for value in node.inputs[1:])
     gain = scale / op.Sqrt(variance + node.arg("epsilon"))
@@ -165,7 +165,7 @@ def _root_mean_square(op: Builder, x: Value, axes: Sequence[int], epsilon: float
 
 def _over_norm(op: Builder, x: Value, norm: Value) -> Value:
     """x / norm, with a floor under the norm that float16 can hold, so that zeros stay zeros."""
-    return x / op.Clip(norm, SMALLEST)
+    return x / op.Clip(norm, FLOAT16_TINY)
 
 
 def _by_channel(op: Builder, values: Value, x: Value) -> Value:

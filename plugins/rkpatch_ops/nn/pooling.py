@@ -13,7 +13,7 @@ from rkpatch_ops.helpers.axes import rectangle
 from rkpatch_ops.helpers.indexing import pick, runs
 from rkpatch_ops.helpers.layout import on_axis, reshape, resized
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS, POOL_SIDE
-from rkpatch_ops.helpers.polyphase import in_blocks, sift
+from rkpatch_ops.helpers.polyphase import in_blocks, strided_tap
 from rkpatch_ops.helpers.sliding_window import Span, attributes, padded_spans, require_planar, spans
 
 MAX_TAPS = 64
@@ -34,7 +34,7 @@ def pool_by_blocks(op: Builder, node: Node) -> Value | None:
             pooled = op.call(node.op, table, kernel_shape=[span.kernel if row == other else 1 for other in (2, 3)])
             y = reshape(op, pooled, resized(y, axis, span.count))
             window[axis - 2] = Span(span.count)
-    return y if all(span.is_idle for span in window) else op.call(node.op, y, **attributes(window))
+    return y if all(span.is_identity for span in window) else op.call(node.op, y, **attributes(window))
 
 
 @rule("MaxPool")
@@ -78,8 +78,8 @@ def max_pool_by_convolutions(op: Builder, node: Node) -> Value | None:
         taps = (axis * tap for tap in range(0, span.reach, span.dilation))
         y = (
             y
-            if span.is_idle
-            else functools.reduce(op.Max, [sift(op, y, tap.tolist(), kernel, strides) for tap in taps])
+            if span.is_identity
+            else functools.reduce(op.Max, [strided_tap(op, y, tap.tolist(), kernel, strides) for tap in taps])
         )
     return y
 
@@ -142,7 +142,7 @@ def average_pool_as_convolution(op: Builder, node: Node) -> Value:
     for axis, (span, padded) in enumerate(zip(window, padded_spans(node)), 2):
         low, high = (-padded.before, span.size + padded.after) if node.arg("count_include_pad") else (0, span.size)
         is_disputed = node.arg("count_include_pad") and span.dilation > 1 and span.after > padded.after
-        require(not is_disputed, "ONNX and its runtime disagree on what a dilated window past the pads is divided by")
+        require(not is_disputed, "ONNX and ONNX Runtime disagree on the divisor of a dilated window past the pads")
         counted = ((span.positions >= low) & (span.positions < high)).sum(1)
         factor = factor * on_axis(span.kernel / np.maximum(counted, 1), axis, x.rank)
     return y if (factor == 1).all() else y * factor.reshape(1, 1, *y.shape[2:])
@@ -176,7 +176,7 @@ def lp_pool_as_mean(op: Builder, node: Node) -> Value:
 
 @rule("GlobalMaxPool", "GlobalAveragePool")
 def global_pool_of_square(op: Builder, node: Node) -> Value | None:
-    """The same pool, with a very long axis folded into a picture that is nearly square."""
+    """The same pool, with a very long axis folded into a image that is nearly square."""
     (x,) = node.inputs
     if max(x.shape[2:]) <= LONG_AXIS:
         return None
@@ -188,7 +188,7 @@ def global_pool_of_square(op: Builder, node: Node) -> Value | None:
 
 @rule("GlobalMaxPool", "GlobalAveragePool")
 def global_pool_as_window(op: Builder, node: Node) -> Value:
-    """A pool whose one window is the whole picture."""
+    """A pool whose one window is the whole image."""
     require_planar(node)
     (x,) = node.inputs
     return op.call(node.op.removeprefix("Global"), x, kernel_shape=x.shape[2:])

@@ -1,4 +1,4 @@
-"""Quantized operators, back to float32. An NPU's own compiler quantizes them anew, with scales that are fixed."""
+"""Quantized operators, back to float32. An NPU's own compiler quantizes them again, with static scales."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from rkpatch_ops.helpers.contrib_nodes import MICROSOFT, operands
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.numeric import cast
 
-# One scale serves a whole tensor, so a quiet channel may be all rounding error. And on processors without VNNI,
-# ONNX Runtime's products of uint8 and int8 saturate.
+# One scale serves a whole tensor, so a channel of small values may be all rounding error. And on processors
+# without VNNI, ONNX Runtime's products of uint8 and int8 saturate.
 ROUNDED_INPUT = 1.0
 ONE_STEP = 2 / 255  # float32 may round a result to the next integer
 
@@ -56,7 +56,10 @@ def dynamic_product_in_float(
     integer = product.node
     _, weights, _, zero = operands(integer, 4)
     if integer.op == "ConvInteger":
-        require(scale.size == 1 or scale.shape[-3:] == (weights.shape[0], 1, 1), "the scales are not the filters'")
+        require(
+            scale.size == 1 or scale.shape[-3:] == (weights.shape[0], 1, 1),
+            "it does not have one scale for each output channel",
+        )
         kernel = _real(op, weights, reshape(op, scale, [scale.size]), zero, 0)
         return op.Conv(x, kernel, bias and reshape(op, bias, [bias.size]), **integer.attrs)
     y = x @ _real(op, weights, scale, zero, -1)
@@ -103,7 +106,7 @@ def packed_matmul_in_float(op: Builder, node: Node) -> Value:
     """x @ w + bias, with w unpacked from its blocks of 2, 4 or 8 bits."""
     x, packed, scales, zeros, groups, bias = operands(node, 6)
     depth, width, bits, block = node.arg("K"), node.arg("N"), node.arg("bits", 4), node.arg("block_size")
-    require(8 % bits == 0, f"codes of {bits} bits cross bytes")
+    require(8 % bits == 0, f"values of {bits} bits cross byte boundaries")
 
     def unpack(array: np.ndarray) -> np.ndarray:
         shifts = np.arange(0, 8, bits, dtype=np.uint8)

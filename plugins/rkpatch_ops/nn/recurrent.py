@@ -38,29 +38,29 @@ def recurrence_time_first(op: Builder, node: Node) -> list[Value] | None:
     if not node.arg("layout"):
         return None
     swapped = {name: transpose(op, x, [1, 0, 2]) for name in ("X", "initial_h", "initial_c") if (x := node.input(name))}
-    y, *states = _again(op, node, layout=None, **swapped)
+    y, *states = _with_changes(op, node, layout=None, **swapped)
     return [transpose(op, y, [2, 0, 1, 3]), *(state and transpose(op, state, [1, 0, 2]) for state in states)]
 
 
 @rule("RNN", "GRU", "LSTM")
 def recurrence_without_idle_inputs(op: Builder, node: Node) -> list[Value] | None:
     """The same layer, without lengths that are all full, and without peepholes and initial states that are all 0."""
-    idle = {"sequence_lens": node.inputs[0].shape[node.arg("layout", 0)], "initial_h": 0, "initial_c": 0, "P": 0}
-    names = [name for name, number in idle.items() if _is_all(node.input(name), number)]
-    return _again(op, node, **dict.fromkeys(names)) if names else None
+    redundant = {"sequence_lens": node.inputs[0].shape[node.arg("layout", 0)], "initial_h": 0, "initial_c": 0, "P": 0}
+    names = [name for name, number in redundant.items() if _is_all(node.input(name), number)]
+    return _with_changes(op, node, **dict.fromkeys(names)) if names else None
 
 
 @rule("RNN", "GRU", "LSTM")
 def recurrence_with_named_sequence(op: Builder, node: Node) -> list[Value] | None:
     """The same layer, with a name for the output Y that nothing reads."""
-    return None if node.output else _again(op, node)
+    return None if node.output else _with_changes(op, node)
 
 
 @rule("RNN", "GRU", "LSTM")
 def recurrence_with_all_outputs(op: Builder, node: Node) -> list[Value] | None:
     """The same layer, with a name for each last state that nothing reads."""
     count = 3 if node.op == "LSTM" else 2
-    return None if len(node.writes) == count else _again(op, node, [True] * count)
+    return None if len(node.writes) == count else _with_changes(op, node, [True] * count)
 
 
 @rule("RNN", "GRU", "LSTM")
@@ -69,7 +69,7 @@ def last_state_from_sequence(op: Builder, node: Node) -> list[Value] | None:
     if node.output.is_used or node.arg("layout"):
         return None
     require(not node.input("sequence_lens"), "its sequences may end early")
-    y, _, *cell = _again(op, node)
+    y, _, *cell = _with_changes(op, node)
     steps, directions, batch, hidden = y.shape
     ends = [0 if backwards else steps - 1 for backwards in _directions(node)]
     last = [narrow(op, lane, 0, end, end + 1) for lane, end in zip(pieces(op, y, 1, directions), ends)]
@@ -107,7 +107,7 @@ def directions_side_by_side(op: Builder, node: Node) -> list[Value] | None:
     for name in ("initial_h", "initial_c"):
         if state := node.input(name):
             changes[name] = reshape(op, transpose(op, state, [1, 0, 2]), [1, batch, 2 * hidden])
-    y, *states = _again(op, node, direction=None, hidden_size=2 * hidden, **changes)
+    y, *states = _with_changes(op, node, direction=None, hidden_size=2 * hidden, **changes)
     ahead, behind = pieces(op, y, 3, 2)
     states = [state and transpose(op, reshape(op, state, [batch, 2, hidden]), [1, 0, 2]) for state in states]
     return [op.Concat(ahead, reverse(behind), axis=1), *states]
@@ -126,7 +126,7 @@ def unroll_recurrence(op: Builder, node: Node) -> list[Value]:
     layers = (other for other in op.graph.nodes if other.kind in DEFAULT_ACTIVATIONS and other.is_linked)
     in_all = sum(other.inputs[0].shape[other.arg("layout", 0)] for other in layers if other.inputs[0].is_static)
     require(in_all <= MAX_STEPS_IN_ALL, f"the model's recurrent layers take more than {MAX_STEPS_IN_ALL} steps in all")
-    running: list[Value] = []  # for each step, a flag for the sequences that have not ended
+    running: list[Value] = []  # for each step, 1 for the sequences that have not ended, and else 0
     if (lengths := node.input("sequence_lens")) and not _is_all(lengths, steps):
         lengths = op.Cast(reshape(op, lengths, [batch, 1]), to=x.dtype)
         running = [op.Clip(lengths - t, 0.0, 1.0) for t in range(steps)]
@@ -246,11 +246,11 @@ def _activations(op: Builder, node: Node) -> Iterator[Activation]:
     return map(activation, node.arg("activations") or DEFAULT_ACTIVATIONS[node.op] * 2)
 
 
-def _again(op: Builder, node: Node, wanted: list[bool] | None = None, **changes: Any) -> list[Value]:
+def _with_changes(op: Builder, node: Node, wanted: list[bool] | None = None, **changes: Any) -> list[Value]:
     """The layer with some arguments changed, and with its whole sequence among the outputs."""
     assert node.schema is not None
     inputs = {formal.name: x for formal, x in zip(node.schema.inputs, node.inputs)}
-    wanted = wanted or [True, *map(bool, node.outputs[1:])] + [False] * (len(node.outputs) == 1)
+    wanted = wanted or ([True, *map(bool, node.outputs[1:])] if len(node.outputs) > 1 else [True, False])
     return op.at(node.opset).call(node.op, outputs=wanted, **(inputs | node.attrs | changes))
 
 

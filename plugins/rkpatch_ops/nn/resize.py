@@ -47,7 +47,7 @@ def resize_before_11(op: Builder, node: Node) -> Value | None:
     is_plain &= mode == "linear" or (mode == "nearest" and node.arg("nearest_mode", "floor") == "floor")
     if not (is_plain and scales and min(scales) >= 1):  # then it depends on the sizes
         axes = _axes(node)
-        require(mode != "cubic" and all(_is_classic(node, axis) for axis in axes), "it samples at other places")
+        require(mode != "cubic" and all(_is_classic(node, axis) for axis in axes), "it samples at other coordinates")
         scales = [axis.scale for axis in axes]
     require(op.opset == 10 or min(scales) >= 1, "Upsample cannot shrink")
     return op.at(op.opset).call("Resize" if op.opset == 10 else "Upsample", node.inputs[0], scales=scales, mode=mode)
@@ -73,7 +73,7 @@ def resize_every_axis(op: Builder, node: Node) -> Value | None:
     if all(axis.scale == np.float32(axis.length / axis.size) for axis in axes):
         target = {"sizes": node.output.shape}
     else:
-        require(not node.arg("sizes"), "the sizes are rounded, and no longer tell the scale")
+        require(not node.arg("sizes"), "its sizes are rounded, so the scale cannot be computed from them")
         target = {"scales": tuple(axis.scale for axis in axes)}  # type: ignore[misc]
     roi = [axis.start for axis in axes] + [axis.end for axis in axes] if _crops(node) else None
     attrs = node.attrs | {"axes": None, "keep_aspect_ratio_policy": None}

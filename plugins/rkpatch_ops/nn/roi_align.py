@@ -13,13 +13,13 @@ from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.layout import narrow, reshape, transpose
 from rkpatch_ops.nn.grid_sample import nearness
 
-MAX_ELEMENTS = 1 << 25  # of a value in between
+MAX_ELEMENTS = 1 << 25  # of an intermediate tensor
 
 
 class Samples(NamedTuple):
     """The samples along one axis, as [boxes, bins, samples of a bin]."""
 
-    places: Value  # in pixels, within the picture
+    places: Value  # in pixels, within the image
     inside: Value  # 0 where the sample was outside, and else 1
     share: Value  # of the bin's mean; 0 for the spare samples of a box that needs fewer than others
 
@@ -29,7 +29,7 @@ def roi_align_as_products(op: Builder, node: Node) -> Value | None:
     """rows @ x @ columns, where each box's two matrices say how much each pixel weighs in each bin."""
     if node.arg("mode") != "avg":
         return None
-    x, boxes, pictures = node.inputs
+    x, boxes, images = node.inputs
     _require_small(boxes.shape[0] * math.prod(x.shape[1:]))
     matrices = []
     for axis in (2, 3):
@@ -40,20 +40,20 @@ def roi_align_as_products(op: Builder, node: Node) -> Value | None:
         matrix = op.Unsqueeze(inside * share, [2]) @ weights
         matrices.append(reshape(op, matrix, [count, 1, bins, x.shape[axis]]))
     rows, columns = matrices
-    return rows @ (op.Gather(x, pictures) if x.shape[0] > 1 else x) @ transpose(op, columns, [0, 1, 3, 2])
+    return rows @ (op.Gather(x, images) if x.shape[0] > 1 else x) @ transpose(op, columns, [0, 1, 3, 2])
 
 
 @rule("RoiAlign")
 def roi_align_by_gathers(op: Builder, node: Node) -> Value:
     """Gather the four pixels around each sample, weigh them, and pool each bin."""
-    x, boxes, pictures = node.inputs
+    x, boxes, images = node.inputs
     (batch, channels, height, width), count, is_mean = x.shape, boxes.shape[0], node.arg("mode") == "avg"
     rows, rows_in_bin = _neighbours(op, node, axis=2, stride=width)
     columns, columns_in_bin = _neighbours(op, node, axis=3, stride=1)
     kernel = [rows_in_bin, columns_in_bin]
     _require_small(node.output.size * math.prod(kernel))
     pixels = reshape(op, transpose(op, x, [1, 0, 2, 3]), [channels, batch * height * width])
-    first = reshape(op, pictures, [count, 1, 1]) * (height * width)
+    first = reshape(op, images, [count, 1, 1]) * (height * width)
     corners = [
         op.Gather(pixels, first + row + column, axis=1) * (down * across)
         for (row, down), (column, across) in itertools.product(rows, columns)
@@ -84,13 +84,14 @@ def _is_aligned(node: Node) -> bool:
 
 
 def _require_small(elements: int) -> None:
-    require(0 < elements <= MAX_ELEMENTS, f"a value in between would be empty, or exceed {MAX_ELEMENTS:,} elements")
+    require(0 < elements <= MAX_ELEMENTS, f"an intermediate tensor would be empty, or exceed {MAX_ELEMENTS:,} elements")
 
 
 def _samples(op: Builder, node: Node, axis: int) -> Samples:
     x, boxes, _ = node.inputs
     size, bins, ratio = x.shape[axis], node.output.shape[axis], node.arg("sampling_ratio")
-    corners = reshape(op, boxes, [boxes.shape[0], 4, 1]) * node.arg("spatial_scale") - 0.5 * _is_aligned(node)
+    offset = 0.5 if _is_aligned(node) else 0.0
+    corners = reshape(op, boxes, [boxes.shape[0], 4, 1]) * node.arg("spatial_scale") - offset
     start, end = (narrow(op, corners, 1, column, column + 1) for column in (3 - axis, 5 - axis))
     side = (end - start if _is_aligned(node) else op.Max(end - start, 1.0)) / bins
     edges = start + side * np.arange(bins).reshape(bins, 1)

@@ -1,4 +1,4 @@
-"""The window that a convolution or a pool slides, axis by axis, and the rules that only restate it."""
+"""Rules that keep a convolution or a pool, and only write its window attributes in another way."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def explicit_transposed_pads(op: Builder, node: Node) -> Value | None:
 
 @rule("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 def line_as_row(op: Builder, node: Node) -> Value | None:
-    """A window over one axis is a window over a picture that is one row high."""
+    """A window over one axis is a window over a image that is one row high."""
     if node.inputs[0].rank != 3 or len(node.writes) > 1:
         return None
     rows = [reshape(op, value, [*value.shape[:2], 1, value.shape[2]]) for value in node.inputs[:2]]
@@ -65,5 +65,5 @@ def line_as_row(op: Builder, node: Node) -> Value | None:
 
 
 def _like_in_its_version(op: Builder, node: Node, *inputs: Value, **changes: Any) -> Any:
-    """`op.like`, which need not be told to leave out what this version of the operator never had."""
+    """`op.like`, but it ignores a request to remove an attribute that the node does not have."""
     return op.like(node, *inputs, **{name: to for name, to in changes.items() if to is not None or name in node.attrs})

@@ -1,4 +1,4 @@
-"""Outputs that no input reaches."""
+"""Graph outputs that are constants, because they depend on no graph input."""
 
 from __future__ import annotations
 

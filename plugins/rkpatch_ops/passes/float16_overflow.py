@@ -23,13 +23,13 @@ from rkpatch import (
     Value,
     graph_pass,
 )
-from rkpatch_ops.helpers.numeric import LARGEST, SMALLEST
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, FLOAT16_TINY
 from rkpatch_ops.nn.normalization import SPREAD, SQUARES
 from rkpatch_ops.passes.scaled_values import Scaled, at, least_exponent, peak, rescaled
 
 MASKED = -1e4
 SAMPLES = 200
-HARM = 0.05  # deviation of an output from which an overflow matters
+MAX_DEVIATION = 0.05  # deviation of an output from which an overflow matters
 TO_SOFTMAX = {"Add", "Cast", "Expand", "Mul", "Reshape", "Slice", "Unsqueeze", "Where"}
 NORMALIZATIONS = [
     Pattern(f"Div(d := {deviation}, {SPREAD.format('square := ' + square.format('d'))})")
@@ -41,7 +41,7 @@ ADVICE = "scale the model's values down, or quantize it: --precision int16 or in
 
 @graph_pass(Stage.FINISH, needed=True)
 def rescale_overflows(job: Job) -> bool:
-    """Keep squares, variances and what else overflows within float16, and name what cannot be."""
+    """Rescale values that overflow float16, such as squares and variances, and report those that cannot be."""
     if job.is_quantized or not job.dataset or not (job.target.toolchain or job.options.precision):
         return False
     job.progress("Measuring ranges")
@@ -60,16 +60,16 @@ def rescale_overflows(job: Job) -> bool:
     _rescale(graph)
     rkpatch.measure_ranges(graph, job.dataset.samples(SAMPLES))
     left = [_obstacle(node) for node in _sources(graph)] if _is_harmful(graph, job.dataset.samples(SAMPLES)) else []
-    mended = [obstacle for obstacle in found if all(obstacle.node != other.node for other in left)]
-    for obstacle in mended:
+    fixed = [obstacle for obstacle in found if all(obstacle.node != other.node for other in left)]
+    for obstacle in fixed:
         obstacle.mended_by, obstacle.advice = ["rescale_overflows"], ""
-        job.report.notes.append(f"rescaled around {obstacle.node}, since {obstacle.why}")
-    job.report.obstacles += left + mended
+        job.report.notes.append(f"rescaled around {obstacle.node}, because {obstacle.why}")
+    job.report.obstacles += left + fixed
     return True
 
 
-def _is_hot(value: Value) -> bool:
-    return bool(value) and peak(value) > LARGEST
+def _overflows(value: Value) -> bool:
+    return bool(value) and peak(value) > FLOAT16_MAX
 
 
 def _sources(graph: Graph) -> list[Node]:
@@ -77,27 +77,28 @@ def _sources(graph: Graph) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if any(map(_is_hot, (*node.reads, *node.writes))) and not any(v.producer and _is_hot(v) for v in node.reads)
+        if any(map(_overflows, (*node.reads, *node.writes)))
+        and not any(v.producer and _overflows(v) for v in node.reads)
     ]
 
 
 def _obstacle(node: Node) -> Obstacle:
     largest = max(map(peak, (*node.reads, *node.writes)))
-    why = f"{node.op} reaches {largest:.3g}, beyond float16's {LARGEST:.0f}"
+    why = f"{node.op} reaches {largest:.3g}, beyond float16's {FLOAT16_MAX:.0f}"
     return Obstacle(node.origin, node.kind, Severity.BLOCKER, why, advice=ADVICE)
 
 
 def _is_harmful(graph: Graph, samples: Iterable[Sample]) -> bool:
-    """Whether the outputs move when each value beyond float16 becomes infinite."""
-    hot = [value for value in graph.values() if _is_hot(value)]
-    for sample in samples if hot else ():
+    """Whether the outputs change when each value beyond float16 becomes infinite."""
+    large = [value for value in graph.values() if _overflows(value)]
+    for sample in samples if large else ():
         fed = {value: sample[value.name] for value in graph.inputs}
-        exact = rkpatch.compute([*hot, *graph.outputs], fed)
-        for known in (hot, [value for value in hot if value.is_constant]):  # 0 * infinity shows only in the second
+        exact = rkpatch.compute([*large, *graph.outputs], fed)
+        for known in (large, [value for value in large if value.is_constant]):  # 0 * infinity shows only in the second
             with np.errstate(over="ignore"):
-                spoiled = {value: exact[value].astype(np.float16).astype(value.dtype) for value in known}
-            results = rkpatch.compute(graph.outputs, fed | spoiled)
-            if any((rkpatch.deviation(results[v], exact[v], 1e-3) or 0) > HARM for v in graph.outputs):
+                in_float16 = {value: exact[value].astype(np.float16).astype(value.dtype) for value in known}
+            results = rkpatch.compute(graph.outputs, fed | in_float16)
+            if any((rkpatch.deviation(results[v], exact[v], 1e-3) or 0) > MAX_DEVIATION for v in graph.outputs):
                 return True
     return False
 
@@ -105,7 +106,9 @@ def _is_harmful(graph: Graph, samples: Iterable[Sample]) -> bool:
 def _soften_masks(graph: Graph, sample: Sample) -> bool:
     """Put -10000 for the lowest float in attention masks, if the outputs stay the same."""
     fed = {value: sample[value.name] for value in graph.inputs}
-    masks = [v for v in graph.values() if v.is_constant and _is_hot(v) and v.values.max() < LARGEST and _only_masks(v)]
+    masks = [
+        v for v in graph.values() if v.is_constant and _overflows(v) and v.values.max() < FLOAT16_MAX and _only_masks(v)
+    ]
     softer = {mask: np.maximum(mask.values, mask.dtype.type(MASKED), out=np.empty_like(mask.values)) for mask in masks}
     exact, results = (rkpatch.compute(graph.outputs, fed | changes) for changes in ({}, softer))
     if not masks or any((rkpatch.deviation(results[v], exact[v], 1e-4) or 0) > 1e-4 for v in graph.outputs):
@@ -121,18 +124,18 @@ def _only_masks(value: Value) -> bool:
 
 
 def _shrink_normalizations(graph: Graph) -> bool:
-    """A normalisation forgets its input's scale, so scale that, and leave the formula whole for a compiler to fuse."""
+    """Scale the input of each normalization down. Its result stays the same, and a compiler can still fuse it."""
     changed = False
     for node in graph.nodes:
         match = next(filter(None, (pattern.at(node) for pattern in NORMALIZATIONS)), None)
-        if match is None or not _is_hot(match.names["square"]) or not match.names["epsilon"].is_constant:
+        if match is None or not _overflows(match.names["square"]) or not match.names["epsilon"].is_constant:
             continue
         x, epsilon, inner = match.names["x"], match.names["epsilon"], match.nodes[1:]
         if any(other.output.is_output or not set(other.output.readers) <= set(match.nodes) for other in inner):
             continue
         op, exponent = Builder(graph, node), -(-least_exponent(match.names["square"]) // 2)
         rkpatch.redirect(x, at(op, Scaled(x), exponent), match.nodes)
-        smaller = np.maximum(epsilon.values / 4.0**exponent, SMALLEST)
+        smaller = np.maximum(epsilon.values / 4.0**exponent, FLOAT16_TINY)
         rkpatch.redirect(epsilon, op.constant(smaller, epsilon.dtype), match.nodes)
         changed = True
     graph.sort()
@@ -140,20 +143,20 @@ def _shrink_normalizations(graph: Graph) -> bool:
 
 
 def _rescale(graph: Graph) -> None:
-    """Build a scaled twin of each hot value, and let the nodes where values are small again read the twins."""
-    twins: dict[Value, Scaled] = {}
+    """Compute a scaled copy of each value that overflows. Where values are small again, nodes read the copies."""
+    copies: dict[Value, Scaled] = {}
     for node in graph.nodes:
-        if not node.is_linked or not any(map(_is_hot, (*node.reads, *node.writes))):
+        if not node.is_linked or not any(map(_overflows, (*node.reads, *node.writes))):
             continue
         with contextlib.suppress(Decline), Builder(graph, node).active() as op:
-            for weight in filter(lambda value: value.is_constant and _is_hot(value), node.reads):
-                twins[weight] = Scaled(at(op, Scaled(weight), least_exponent(weight)), least_exponent(weight))
-            rkpatch.require(all(value in twins for value in filter(_is_hot, node.reads)), "an input overflows")
+            for weight in filter(lambda value: value.is_constant and _overflows(value), node.reads):
+                copies[weight] = Scaled(at(op, Scaled(weight), least_exponent(weight)), least_exponent(weight))
+            rkpatch.require(all(value in copies for value in filter(_overflows, node.reads)), "an input overflows")
             output = node.output
-            least = least_exponent(output) if _is_hot(output) else 0
-            result = rescaled(op, node, [twins.get(value, Scaled(value)) for value in node.inputs], least)
-            if _is_hot(output):
-                twins[output] = result
+            least = least_exponent(output) if _overflows(output) else 0
+            result = rescaled(op, node, [copies.get(value, Scaled(value)) for value in node.inputs], least)
+            if _overflows(output):
+                copies[output] = result
             else:
                 rkpatch.replace(node, at(op, result, 0), op)
     graph.sort()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import rkpatch
 from rkpatch import ELEMENTWISE, Builder, Job, Node, Stage, Value, graph_pass
-from rkpatch_ops.helpers.views import MOVES, View
+from rkpatch_ops.helpers.views import LAYOUT_OPS, View
 
 
 class Chain(NamedTuple):
@@ -18,30 +18,33 @@ class Chain(NamedTuple):
 
 @graph_pass(Stage.SIMPLIFY)
 def merge_moves(job: Job) -> bool:
-    """Do elementwise work above four axes before the moves that lead to it, and write each chain of moves as one.
+    """Merge each chain of layout operators, and do elementwise work of rank 5 or more before such a chain.
 
-    The user's own moves are left alone unless their Transposes cancel: compilers know them as exporters write them.
+    The original model's own chains are kept unless their Transposes cancel, because compilers recognize them as
+    exporters write them.
     """
     graph, changed = job.graph, False
-    if any(_is_made_move(node) and node.output.rank > 4 for node in graph.nodes):
+    if any(_is_new_layout_op(node) and node.output.rank > 4 for node in graph.nodes):
         for node in graph.nodes:
             changed |= (
                 node.kind in ELEMENTWISE
                 and len(node.outputs) == 1
                 and _is_plain(node)
                 and node.output.rank > 4
-                and _sink(job, node)
+                and _move_before_chain(job, node)
             )
         graph.sort()
     for node in graph.nodes:
         is_last = (
-            node.is_linked and _is_move(node) and (node.output.is_output or not all(map(_is_move, node.output.readers)))
+            node.is_linked
+            and _is_layout_op(node)
+            and (node.output.is_output or not all(map(_is_layout_op, node.output.readers)))
         )
         changed |= is_last and _shorten(job, node)
     return changed
 
 
-def _sink(job: Job, node: Node) -> bool:
+def _move_before_chain(job: Job, node: Node) -> bool:
     chains = [_chain(value) for value in node.inputs if value and value.shape == node.output.shape]
     chain = next((chain for chain in chains if chain.source.rank <= 4), None)
     if chain is None:
@@ -58,26 +61,26 @@ def _sink(job: Job, node: Node) -> bool:
 
 def _shorten(job: Job, node: Node) -> bool:
     source, view, nodes = _chain(node.output)
-    if len(nodes) < 2 or not (view.is_reshape or any(map(_is_made_move, nodes))):
+    if len(nodes) < 2 or not (view.is_reshape or any(map(_is_new_layout_op, nodes))):
         return False
     op = Builder(job.graph, node)
     result = view.build(op, source)
-    if _weight(job, op.nodes) >= _weight(job, nodes):
+    if _cost(job, op.nodes) >= _cost(job, nodes):
         op.discard()
         return False
     rkpatch.replace(node, result, op)
     return True
 
 
-def _weight(job: Job, nodes: Sequence[Node]) -> tuple[object, ...]:
+def _cost(job: Job, nodes: Sequence[Node]) -> tuple[object, ...]:
     transposes = [node for node in nodes if node.op == "Transpose"]
     return job.judge.cost(nodes), len(transposes), sum(node.output.rank > 4 for node in nodes[:-1]), len(nodes)
 
 
 def _chain(value: Value) -> Chain:
-    """The longest run of moves that ends in `value` and makes one view."""
+    """The longest chain of layout operators that ends in `value` and makes one view."""
     nodes: list[Node] = []
-    while value.producer and _is_move(value.producer):
+    while value.producer and _is_layout_op(value.producer):
         nodes.insert(0, value.producer)
         value = value.producer.inputs[0]
     chain = Chain(value, View.of(value.shape), [])
@@ -94,9 +97,9 @@ def _is_plain(node: Node) -> bool:
     return node.is_linked and all(value.is_static and value.size for value in (*node.reads, *node.writes))
 
 
-def _is_move(node: Node) -> bool:
-    return node.kind in MOVES and _is_plain(node)
+def _is_layout_op(node: Node) -> bool:
+    return node.kind in LAYOUT_OPS and _is_plain(node)
 
 
-def _is_made_move(node: Node) -> bool:
-    return node.name != node.origin and _is_move(node)
+def _is_new_layout_op(node: Node) -> bool:
+    return node.name != node.origin and _is_layout_op(node)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rkpatch import Builder, Decline, Node, Value, require
-from rkpatch_ops.helpers.numeric import SMALLEST
+from rkpatch_ops.helpers.numeric import FLOAT16_TINY
 
-ROOMY = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
+SCALED_PEAK = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
 STEP = 12  # a factor of 2**12 is itself safe in float16
 
 # f(s * x) = s * f(x) for s > 0, in the first input, or in all of the listed ones.
@@ -45,7 +45,7 @@ def peak(value: Value) -> float:
 
 
 def least_exponent(value: Value) -> int:
-    return math.ceil(math.log2(peak(value) / ROOMY)) if ROOMY < peak(value) < math.inf else 0
+    return math.ceil(math.log2(peak(value) / SCALED_PEAK)) if SCALED_PEAK < peak(value) < math.inf else 0
 
 
 def at(op: Builder, x: Scaled, exponent: float) -> Value:
@@ -80,24 +80,25 @@ def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Sca
         require(power > 0, "its power is not one positive number")
         exponent = max(a.exponent, math.ceil(least / power))
         base = at(op, a, exponent)
-        return Scaled(op.like(node, *[base] * (1 + (node.op == "Mul"))), exponent * power)
+        inputs = [base, base] if node.op == "Mul" else [base]
+        return Scaled(op.like(node, *inputs), exponent * power)
     if node.op in ("Mul", "MatMul", "Div"):
         sign = -1 if node.op == "Div" else 1
         lack = max(least - a.exponent - sign * b.exponent, 0)
         on_second = sign > 0 and peak(node.inputs[1]) / 2**b.exponent > peak(node.inputs[0]) / 2**a.exponent
-        first, second = a.exponent + lack * (not on_second), b.exponent + lack * on_second
+        first, second = (a.exponent, b.exponent + lack) if on_second else (a.exponent + lack, b.exponent)
         return Scaled(op.like(node, at(op, a, first), at(op, b, second)), first + sign * second)
     if node.op == "Log":
         return Scaled(op.Add(op.Log(a.stored), a.exponent * math.log(2)))
     if node.op == "Exp" and not a.exponent:
         return Scaled(op.Exp(op.Sub(a.stored, least * math.log(2))), least)
     if node.op in NORMALIZATIONS:
-        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, SMALLEST)))
+        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, FLOAT16_TINY)))
     raise Decline(f"{node.op} cannot be rescaled")
 
 
 def _kept_from_zero(op: Builder, value: Value) -> Value:
-    """An epsilon that is scaled down to nothing would let silence become NaN."""
-    if value.is_constant and value.size == 1 and 0 < value.values.item() < SMALLEST:
-        return op.constant(np.full(value.shape, SMALLEST), value.dtype)
+    """An epsilon that is scaled down to nothing would turn an input of zeros into NaN."""
+    if value.is_constant and value.size == 1 and 0 < value.values.item() < FLOAT16_TINY:
+        return op.constant(np.full(value.shape, FLOAT16_TINY), value.dtype)
     return value

@@ -1,4 +1,4 @@
-"""Operators that pick the largest elements, or say where they are."""
+"""ArgMax, ArgMin, TopK, Hardmax and Max: the largest elements and their indices."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The axes that a node works along, and four-dimensional views of them."""
+"""Give an operator that works along one axis the rank and the axis that an NPU supports."""
 
 from __future__ import annotations
 

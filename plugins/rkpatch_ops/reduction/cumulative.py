@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, kept_shape
 from rkpatch_ops.helpers.layout import narrow, reshape, transpose
-from rkpatch_ops.helpers.numeric import LARGEST, require_float
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, require_float
 
 MAX_MATRIX = 512  # rows of a triangular matrix: half a megabyte in float16
 
@@ -47,7 +47,7 @@ def log_cumsum_exp(op: Builder, node: Node) -> Value:
 
     def log_add_exp(a: Value, b: Value) -> Value:
         larger = op.Max(a, b)
-        return larger + op.Softplus(op.Min(a, b) - op.Clip(larger, -LARGEST))  # -inf less -inf would be NaN
+        return larger + op.Softplus(op.Min(a, b) - op.Clip(larger, -FLOAT16_MAX))  # -inf less -inf would be NaN
 
     return _scan(op, node.inputs[0], along(node)[0], log_add_exp)
 

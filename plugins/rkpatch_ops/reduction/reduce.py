@@ -12,9 +12,9 @@ from rkpatch_ops.helpers.layout import narrow, reshape, transpose
 from rkpatch_ops.helpers.npu_sizes import POOL_SIDE
 from rkpatch_ops.helpers.numeric import cast, is_float, require_float, require_signed
 
-# Those that may be done in stages.
+# These reductions can be done in stages.
 PLAIN = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
-SIDE = 4096  # the longest axis that every NPU takes
+SIDE = 4096  # the longest axis that every NPU supports
 
 
 def _reduce(op: Builder, node: Node, kind: str, x: Value) -> Value:
@@ -72,7 +72,7 @@ def reduce_log_sum_exp(op: Builder, node: Node) -> Value:
 
 @rule("ReduceMax", "ReduceMin")
 def reduce_flags(op: Builder, node: Node) -> Value | None:
-    """Any or all of some flags is the largest or smallest of their values as numbers."""
+    """The maximum or minimum of booleans, computed on floats."""
     x = node.inputs[0]
     return cast(op, _reduce(op, node, node.op, cast(op, x, np.float32)), bool) if x.dtype == bool else None
 
@@ -132,7 +132,7 @@ def _window(size: int) -> int:
 def reduce_by_halving(op: Builder, node: Node) -> Value:
     """Combine one half of an axis with the other, until one element is left."""
     x, combine = node.inputs[0], op.Mul if node.op == "ReduceProd" else op.Max
-    require(x.size > 0 and x.dtype != bool, "its input is empty, or of flags")
+    require(x.size > 0 and x.dtype != bool, "its input is empty or boolean")
     axes = reduced_axes(node)
     if x.rank == 3 and 2 not in axes:  # a detector's anchors are too many for one row
         x = reshape(op, x, [*x.shape[:2], *rectangle(x.shape[2])])

@@ -37,7 +37,7 @@ def gather_in_four_axes(op: Builder, node: Node) -> Value | None:
     x, indices = node.inputs
     if x.is_constant or not node.output.size or (x.rank, node.arg("axis") % x.rank, indices.rank) == (4, 2, 1):
         return None
-    merged = indexing.upright(op, x, node.arg("axis"))
+    merged = indexing.axis_as_height(op, x, node.arg("axis"))
     return reshape(op, op.Gather(merged, reshape(op, indices, [indices.size]), axis=2), node.output.shape)
 
 
@@ -62,7 +62,7 @@ def gather_as_product(op: Builder, node: Node) -> Value | None:
     length = x.shape[node.arg("axis")]
     require(length * indices.size <= MAX_SELECTOR, f"the matrix would have more than {MAX_SELECTOR:,} elements")
     selector = np.arange(length)[:, None] == indices.values.ravel() % length
-    merged, swap = indexing.upright(op, x, node.arg("axis")), [0, 1, 3, 2]
+    merged, swap = indexing.axis_as_height(op, x, node.arg("axis")), [0, 1, 3, 2]
     return reshape(op, transpose(op, transpose(op, merged, swap) @ selector, swap), node.output.shape)
 
 
@@ -104,7 +104,7 @@ def compress_as_gather(op: Builder, node: Node) -> Value:
     """A constant condition: x[flatnonzero(condition)]"""
     x, condition = node.inputs
     positions, axis = np.flatnonzero(condition.values), node.arg("axis")
-    require(positions.size, "it keeps nothing")
+    require(positions.size, "its output is empty")
     if axis is None:
         return reshape(op, _rows(op, x, op.constant(positions), 1), [positions.size])
     return indexing.pick(op, x, positions, axis % x.rank)

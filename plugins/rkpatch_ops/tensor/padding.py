@@ -33,7 +33,7 @@ def crop_before_pad(op: Builder, node: Node) -> Value | None:
 
 @rule("AveragePool(padded := Pad(x, ...))")
 def pad_into_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value:
-    """Zeros around the picture become pads of the pool that count."""
+    """Zeros around the image become pads of the pool that count."""
     pad = padded.node
     margins = _margins(pad)
     require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
@@ -53,8 +53,8 @@ def pad_as_picture(op: Builder, node: Node) -> Value | None:
         return None
     first = max(x.rank - 2, min(padded[0], 1))  # an unpadded batch keeps its own axis
     outer, inner = x.shape[:first], [1, *x.shape[first:]][-2:]
-    picture = reshape(op, x, [math.prod(outer[:1]), math.prod(outer[1:]), *inner])
-    y = _pad(op, node, picture, np.pad(margins[first:], [(4 - x.rank + first, 0), (0, 0)]))
+    image = reshape(op, x, [math.prod(outer[:1]), math.prod(outer[1:]), *inner])
+    y = _pad(op, node, image, np.pad(margins[first:], [(4 - x.rank + first, 0), (0, 0)]))
     return reshape(op, y, node.output.shape)
 
 
@@ -127,4 +127,4 @@ def _copies(op: Builder, x: Value, axis: int, count: int) -> Value:
     if count <= MAX_COPIES:
         return join(op, [x] * count, axis)
     half = _copies(op, x, axis, count // 2)
-    return join(op, [half, half] + [x] * (count % 2), axis)
+    return join(op, [half, half, x] if count % 2 else [half, half], axis)

@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers import indexing
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import WHOLE
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX_INTEGER
 
 COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 MAX_REPEATS = 64  # updates of one element that are combined one by one
@@ -22,7 +22,7 @@ def scatter_mean_as_sums(op: Builder, node: Node) -> Value | None:
     if node.arg("reduction") != "mean":
         return None
     x, indices, updates = node.inputs
-    require(x.dtype.kind == "f", "the mean of integers rounds")
+    require(x.dtype.kind == "f", "a mean of integers would be rounded")
     sliced = x.rank - indices.shape[-1] if node.op == "ScatterND" else 0  # the count is the same along these axes
 
     def ones(like: Value) -> Value:
@@ -80,9 +80,9 @@ def scatter_as_gather(op: Builder, node: Node) -> Value | None:
     else:
         require(counts.max() <= MAX_REPEATS, f"an element has more than {MAX_REPEATS} updates")
         new = indexing.pick(op, updates, order[firsts], 2)
-        for turn in range(1, counts.max()):
-            (due,) = np.nonzero(counts > turn)
-            operands = indexing.pick(op, new, due, 2), indexing.pick(op, updates, order[firsts[due] + turn], 2)
+        for repeat in range(1, counts.max()):
+            (due,) = np.nonzero(counts > repeat)
+            operands = indexing.pick(op, new, due, 2), indexing.pick(op, updates, order[firsts[due] + repeat], 2)
             new = indexing.overwrite(op, new, due, op.call(COMBINE[reduction], *operands), 2)
         new = op.call(COMBINE[reduction], indexing.pick(op, table, targets, 2), new)
     return reshape(op, indexing.overwrite(op, table, targets, new, 2), node.output.shape)
@@ -118,18 +118,18 @@ def scatter_as_mask(op: Builder, node: Node) -> Value | None:
 
 def _last_hit(op: Builder, table: Value, hit: Value, updates: Value) -> Value:
     """Each row is the last update that hits it, or stays as it is."""
-    turns = np.arange(1, updates.shape[0] + 1)
-    require(len(turns) <= WHOLE, f"it has more than {WHOLE} updates")
-    last = op.ReduceMax(op.Cast(hit, to=np.float32) * turns, [1])
-    chosen = op.Equal(op.Cast(last, to=np.int64), turns)
+    numbers = np.arange(1, updates.shape[0] + 1)
+    require(len(numbers) <= FLOAT16_MAX_INTEGER, f"it has more than {FLOAT16_MAX_INTEGER} updates")
+    last = op.ReduceMax(op.Cast(hit, to=np.float32) * numbers, [1])
+    chosen = op.Equal(op.Cast(last, to=np.int64), numbers)
     return op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
 
 
 def _combined_hits(op: Builder, table: Value, hit: Value, updates: Value, kind: str) -> Value:
-    """The Mul, Max or Min of each row and the updates that hit it. For a miss stands what changes nothing."""
+    """The Mul, Max or Min of each row and the updates that hit it. Other updates are replaced by a neutral value."""
     length, width = table.shape
-    idle = 1 if kind == "Mul" else reshape(op, table, [length, 1, width])
-    terms = op.Where(reshape(op, hit, [*hit.shape, 1]), updates, idle)
+    neutral = 1 if kind == "Mul" else reshape(op, table, [length, 1, width])
+    terms = op.Where(reshape(op, hit, [*hit.shape, 1]), updates, neutral)
     reducer = "ReduceProd" if kind == "Mul" else f"Reduce{kind}"
     return op.call(kind, table, op.call(reducer, terms, [1], keepdims=0))
 

@@ -33,7 +33,9 @@ def slice_in_four_axes(op: Builder, node: Node) -> Value | None:
         return None
     for axis, kept in _cuts(node).items():
         x = reshape(
-            op, _cut(op, indexing.upright(op, x, axis), 2, kept), [*x.shape[:axis], len(kept), *x.shape[axis + 1 :]]
+            op,
+            _cut(op, indexing.axis_as_height(op, x, axis), 2, kept),
+            [*x.shape[:axis], len(kept), *x.shape[axis + 1 :]],
         )
     return x
 
@@ -111,14 +113,14 @@ def concat_in_four_axes(op: Builder, node: Node) -> Value | None:
     y = node.output
     if y.rank <= 4 or not all(part.size for part in node.inputs):
         return None
-    parts = [indexing.upright(op, part, node.arg("axis")) for part in node.inputs]
+    parts = [indexing.axis_as_height(op, part, node.arg("axis")) for part in node.inputs]
     return reshape(op, op.Concat(*parts, axis=2), y.shape)
 
 
 def _repeats(op: Builder, node: Node) -> tuple[Value, dict[int, int]]:
     """An Expand's input at the output's rank, and how often each axis is repeated."""
     x, shape = node.inputs[0], node.output.shape
-    require(math.prod(shape), "it gives nothing")
+    require(math.prod(shape), "its output is empty")
     x = reshape(op, x, (1,) * (len(shape) - x.rank) + x.shape)
     return x, {axis: shape[axis] for axis in reversed(range(x.rank)) if x.shape[axis] != shape[axis]}
 
@@ -146,7 +148,7 @@ def expand_as_product(op: Builder, node: Node) -> Value:
 @rule("Flatten", "Identity", "Squeeze", "Unsqueeze")
 def as_reshape(op: Builder, node: Node) -> Value:
     """A Reshape to the output's shape."""
-    require(node.output.size, "it gives nothing")
+    require(node.output.size, "its output is empty")
     return op.Reshape(node.inputs[0], np.array(node.output.shape, np.int64))
 
 

@@ -1,4 +1,4 @@
-"""Moves between space and depth, and slices that take one element of each block."""
+"""SpaceToDepth and DepthToSpace, and the strided or very long Slices that are also done in blocks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.indexing import sliced
-from rkpatch_ops.helpers.layout import excerpt, narrow, reshape, resized, transpose
+from rkpatch_ops.helpers.layout import narrow, padded_slice, reshape, resized, transpose
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
-from rkpatch_ops.helpers.polyphase import sift
+from rkpatch_ops.helpers.polyphase import strided_tap
 
 MAX_DEPTH = 512  # channels up to which a one-hot kernel, which has their square in weights, is small
 ROW = 15  # so that the kernel that trims one is short
@@ -57,7 +57,7 @@ def step_as_stride(op: Builder, node: Node) -> Value | None:
     for axis, part in enumerate(kept):
         stop = x.shape[axis] if part[-1] + part.step >= x.shape[axis] else part[-1] + 1
         x = narrow(op, x, axis, part.start - lead[axis], stop)
-    return sift(op, x, lead[2:], [offset + 1 for offset in lead[2:]], steps[2:])
+    return strided_tap(op, x, lead[2:], [offset + 1 for offset in lead[2:]], steps[2:])
 
 
 @rule("Slice")
@@ -73,7 +73,7 @@ def step_as_axis(op: Builder, node: Node) -> Value | None:
         length = len(part) * part.step
         start = max(min(part.start, y.shape[axis] - length), part.start - part.step + 1, 0)
         shape = [math.prod(y.shape[:axis]), len(part), part.step, math.prod(y.shape[axis + 1 :])]
-        blocks = reshape(op, excerpt(op, y, axis, start, start + length), shape)
+        blocks = reshape(op, padded_slice(op, y, axis, start, start + length), shape)
         element = narrow(op, blocks, 2, part.start - start, part.start - start + 1)
         y = reshape(op, element, resized(y, axis, len(part)))
     return y
@@ -100,7 +100,7 @@ def _folded(op: Builder, x: Value, lead: int) -> Value:
     # With the channels in the batch, a compiler does not see through the reshapes and restore the long slice.
     lines, length = math.prod(x.shape[:-1]), x.shape[-1]
     rows = math.ceil((lead + length) / ROW)
-    padded = excerpt(op, reshape(op, x, [lines, 1, 1, length]), 3, -lead, rows * ROW - lead)
+    padded = padded_slice(op, reshape(op, x, [lines, 1, 1, length]), 3, -lead, rows * ROW - lead)
     return reshape(op, padded, [lines, 1, rows, ROW])
 
 
@@ -108,11 +108,11 @@ def _unfolded(op: Builder, rows: Value, length: int) -> Value:
     """The rows end to end, trimmed to `length`."""
     lines, _, count, _ = rows.shape
     line, surplus = reshape(op, rows, [lines, 1, 1, count * ROW]), count * ROW - length
-    return sift(op, line, [0, 0], [1, surplus + 1], [1, 1]) if surplus else line
+    return strided_tap(op, line, [0, 0], [1, surplus + 1], [1, 1]) if surplus else line
 
 
 def _require_convolvable(x: Value) -> None:
-    require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"there is no convolution of {x.dtype}")
+    require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"Conv does not support {x.dtype}")
 
 
 def _kept(node: Node) -> list[range]:

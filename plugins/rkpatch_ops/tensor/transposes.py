@@ -1,4 +1,4 @@
-"""Any chain of Reshapes and Transposes is one permutation of the factors of a tensor's sizes."""
+"""Transposes of more than four axes."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def test_attention_shows_its_scores(mode):
 
 
 @pytest.mark.parametrize("mask", [normal(3, 4), np.ones((3, 4), bool)])
-def test_keys_beyond_a_short_mask_are_shut_out(mask):
+def test_keys_beyond_a_short_mask_are_hidden(mask):
     tensors = {"q": normal(1, 2, 3, 4), "k": normal(1, 2, 5, 4), "v": normal(1, 2, 5, 4), "mask": mask}
     check_by_reference(attention, *call("Attention", 24, tensors | {"a": None, "b": None, "lengths": np.array([4])}))
 

@@ -3,16 +3,16 @@ import pytest
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.general import defaults
 
-BARE, SPELLED = (f"(float[2,4] x) => (float[2,4] y) {{ y = Softmax{a}(x) }}" for a in ("", "<axis=-1>"))
+BARE, EXPLICIT = (f"(float[2,4] x) => (float[2,4] y) {{ y = Softmax{a}(x) }}" for a in ("", "<axis=-1>"))
 
 
 def test_write_defaults():
     assert check_rule(defaults.write_defaults, BARE).graph.node[0].attribute[0].i == -1
-    check_declines(defaults.write_defaults, SPELLED)
+    check_declines(defaults.write_defaults, EXPLICIT)
 
 
 def test_drop_defaults():
-    assert not check_rule(defaults.drop_defaults, SPELLED).graph.node[0].attribute
+    assert not check_rule(defaults.drop_defaults, EXPLICIT).graph.node[0].attribute
     check_declines(defaults.drop_defaults, BARE)
 
 

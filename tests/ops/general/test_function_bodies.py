@@ -1,6 +1,6 @@
-import rkpatch
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.general import function_bodies
+from rkpatch_shapes.constant_folding import inline_function
 from support import ops_of
 
 
@@ -14,9 +14,8 @@ def test_function_body():
 
 
 def test_a_local_function_is_inlined():
-    (rule,) = (rule for rule in rkpatch.Registry().rules if rule.name == "inline_function")
     model = """<ir_version: 10, opset_import: ["": 19, "local": 1]>
         main (float[2,4] x) => (float[2,4] y) { y = local.Leaky<slope=0.3>(x) }
         <domain: "local", opset_import: ["": 19]>
         Leaky<slope>(a) => (b) { n = Neg(a) b = LeakyRelu<alpha: float = @slope>(n) }"""
-    assert ops_of(check_rule(rule, model)) == ["Neg", "LeakyRelu"]
+    assert ops_of(check_rule(inline_function, model)) == ["Neg", "LeakyRelu"]

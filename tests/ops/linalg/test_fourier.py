@@ -24,7 +24,7 @@ def test_stft(hop, length, surplus, onesided):
 @given(st.integers(1, 2), st.sampled_from(["none", "constant", "computed"]), st.integers(1, 9))
 def test_stft_of_other_signals_and_windows(parts, window, hop):
     tensors = {"x": normal(2, 20, parts), "hop": hop, "window": None if window == "none" else np.hamming(6), "n": 6}
-    model, inputs = call("STFT", 17, tensors, {"hop", "n", "window" * (window == "constant")}, onesided=0)
+    model, inputs = call("STFT", 17, tensors, {"hop", "n", "window" if window == "constant" else ""}, onesided=0)
 
     def expected(x, **_):
         frames = np.lib.stride_tricks.sliding_window_view(x @ np.array([1, 1j])[:parts], 6, 1)[:, ::hop]

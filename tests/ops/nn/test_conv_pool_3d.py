@@ -57,7 +57,7 @@ def test_transposed_convolution(batch, group, kernel, strides, dilations, pads, 
 )
 def test_pool(start, kernel, strides, padded, ceil):
     assume(not ceil or (min(kernel) > 1 and not padded))
-    pads = [size // 2 * padded for size in kernel] * 2
+    pads = [size // 2 if padded else 0 for size in kernel] * 2
     call = f"y = {start}kernel_shape={kernel}, strides={strides}, pads={pads}, ceil_mode={int(ceil)}>(x)"
     assume(max(kernel) > 1)
     check_rule(conv_pool_3d.volume_pool, inferred((2, 3, 6, 5, 7), call))
@@ -77,11 +77,11 @@ def test_columns(call):
         (conv_pool_3d.volume_pool, "MaxPool<kernel_shape=[2,2]>(x)"),
     ],
 )
-def test_pictures_are_left_alone(rule, call):
+def test_2d_operators_are_left_alone(rule, call):
     check_declines(rule, inferred((1, 2, 4, 4), f"y = {call}", w=(2, 2, 1, 1)))
 
 
-def test_check_foretells_a_blow_up():
+def test_check_predicts_an_oversized_file():
     model = inferred((1, 32, 25, 14, 14), "[wide] y = Conv(x, w)", w=(64, 32, 1, 5, 5))
     (obstacle,) = rkpatch.check(model, target="rk3588").obstacles
     assert (obstacle.node, obstacle.severity, "64 MB" in obstacle.why) == ("wide", "bloat", True)

@@ -32,7 +32,7 @@ def check(rule, text, share=0.02, opset=19, **weights):
 
 @given(st.integers(1, 3), st.integers(1, 5), st.booleans(), st.sampled_from([np.int8, np.uint8]))
 def test_dynamic_matmul(batch, width, per_column, dtype):
-    shape = [width] * per_column
+    shape = [width] if per_column else []
     weights = {"w": codes(16, width, dtype=dtype), "k": 0.01 + codes(*shape) / 1e4, "o": codes(*shape, dtype=dtype)}
     for rule, body in [
         (quantized.dynamic_product_in_float, f"{QUANTIZE} p = MatMulInteger(q, w, z, o) f = Cast<to=1>(p) m = Mul(s, k) y = Mul(f, m)"),

@@ -65,7 +65,7 @@ def test_up_across_11(op, opset, scale, mode):
 def test_down_across_11(opset, op):
     doubled = PICTURE, None, np.array([1.0, 1, 2, 2])
     assert ops_of(check_rule(resize.resize_before_11, single("Resize", *doubled), opset=opset)) == [op]
-    check_declines(resize.resize_before_11, single("Resize", *doubled, mode="linear"), "other places", opset=opset)
+    check_declines(resize.resize_before_11, single("Resize", *doubled, mode="linear"), "other coordinates", opset=opset)
 
 
 def test_open_sizes_cross_11():

@@ -63,7 +63,7 @@ def test_an_overflow_that_does_no_harm_is_left(tmp_path):
     assert not report.obstacles
 
 
-def test_one_that_cannot_be_mended_is_named(tmp_path):
+def test_one_that_cannot_be_fixed_is_reported(tmp_path):
     with pytest.raises(rkpatch.Unfit) as failure:
         patch("[square] y = Mul(a, a)", tmp_path)
     assert [(item.node, "float16" in item.why) for item in failure.value.report.obstacles] == [("square", True)]

@@ -24,7 +24,7 @@ SHAPES = [shape for shape in itertools.product((1, 2, 3, 4, 6), repeat=5) if mat
 
 
 @given(st.sampled_from(SHAPES), st.permutations(range(5)), st.lists(st.booleans(), min_size=5, max_size=5))
-def test_elementwise_work_moves_with_any_operand(shape, perm, kept):
+def test_elementwise_work_is_reordered_with_any_operand(shape, perm, kept):
     operand = tuple(shape[axis] if keep else 1 for axis, keep in zip(perm, kept))
     body = f"r = Reshape(x, s) t = Transpose<perm={list(perm)}>(r) m = Mul(t, w) y = MaxPool<kernel_shape=[1,1,2], pads=[0,0,0,0,0,1]>(m)"
     model = inferred((2, 6, 2, 3), body, s=list(shape), w=operand)
