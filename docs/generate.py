@@ -8,7 +8,7 @@ from runpy import run_path
 
 import rkpatch
 from rkpatch_build import all_diagnoses
-from rkpatch_diagnose.explaining import sentence
+from rkpatch_diagnose.explain_log import sentence
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 WORDS = {"npu": "NPU", "cpu": "CPU", "no_kernel": "no", "refused": "refused", "crash": "crash", "wrong": "wrong"}

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from rkpatch.cli.app import main
+from rkpatch.cli.main import main
 from rkpatch.testing import make_model
+from support import write_installed
 
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -66,6 +67,13 @@ def plugin(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """Put a plugin where Python finds installed packages."""
+    monkeypatch.syspath_prepend(tmp_path)
+    return lambda *arguments: write_installed(tmp_path, *arguments)
 
 
 @pytest.hookimpl(wrapper=True)

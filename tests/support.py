@@ -56,3 +56,11 @@ def detector(body="y = Concat<axis=1>(pf, sf)", shape="1,12,1024"):
         pf = Reshape(p, four) sf = Reshape(s, eight) {body} }}"""
     scale = np.repeat([640.0, 1.0], [4, 8]).reshape(12, 1, 1)
     return make_model(text, 13, w=(4, 3, 1, 1), v=(8, 3, 1, 1), k=640.0, four=[1, 4, -1], eight=[1, 8, -1], scale=scale)
+
+
+def write_installed(folder, name, source, package=None):
+    package = package or f"{name}_{folder.name}"
+    (folder / f"{package}.py").write_text(source)
+    (info := folder / f"{package}-1.2.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {package}\nVersion: 1.2\n")
+    (info / "entry_points.txt").write_text(f"[rkpatch]\n{name} = {package}\n")

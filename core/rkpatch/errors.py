@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UsageError(Exception):
@@ -24,6 +26,15 @@ def summarize(error: BaseException) -> str:
     """Somebody else's exception, on one short line."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
+
+
+def describe(error: BaseException) -> str:
+    """A plugin's exception, with the place in the plugin's code."""
+    if isinstance(error, UsageError):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(__file__).parent)]
+    return summarize(error) + (f" ({outside[-1].filename}:{outside[-1].lineno})" if outside else "")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

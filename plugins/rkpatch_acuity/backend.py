@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Feed, Graph, UsageError, is_quantized
+from rkpatch import Graph, UsageError, is_quantized
 from rkpatch_acuity.safe_names import with_plain_names
 from rkpatch_build import (
     Backend,
@@ -29,6 +29,7 @@ from rkpatch_build import (
     run_each,
     run_task,
 )
+from rkpatch_data import Feed
 
 DRIVER = Path(__file__).with_name("driver.py")
 QUANTIZERS = {

@@ -3,7 +3,12 @@
 import functools
 
 import rkpatch
-from rkpatch_batch.batching import batch_agnostic, frozen_batch, keep_batch_moves
+from rkpatch_batch.passes import batch_agnostic, frozen_batch, keep_batch_moves
+
+
+@rkpatch.hookimpl
+def rkpatch_flags() -> list[rkpatch.Flag]:
+    return [rkpatch.Flag("batch_agnostic", "Make it right for any batch size.", panel="The model")]
 
 
 @rkpatch.hookimpl(tryfirst=True)  # before another pass finishes the graph

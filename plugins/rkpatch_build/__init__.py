@@ -6,6 +6,7 @@ from rkpatch_build.backend.interface import (
     Backend,
     Compiled,
     Layer,
+    LayerError,
     Problem,
     Release,
     Task,
@@ -15,6 +16,7 @@ from rkpatch_build.backend.interface import (
     usual_quantization,
 )
 from rkpatch_build.commands import build_command, toolchain_commands
+from rkpatch_build.flags import FLAGS
 from rkpatch_build.logs.diagnoses import (
     ABORT,
     APPLY,
@@ -53,6 +55,7 @@ __all__ = [
     "Exit",
     "Facts",
     "Layer",
+    "LayerError",
     "Log",
     "Problem",
     "Release",
@@ -92,3 +95,30 @@ def rkpatch_diagnoses() -> list[Diagnosis]:
 @rkpatch.hookimpl
 def rkpatch_commands() -> list[rkpatch.Command]:
     return [rkpatch.Command("build", build_command, build), rkpatch.Command("toolchain", toolchain_commands)]
+
+
+@rkpatch.hookimpl
+def rkpatch_flags() -> list[rkpatch.Flag]:
+    return FLAGS
+
+
+@rkpatch.hookimpl
+def rkpatch_exports() -> list[type]:
+    return [LayerError]
+
+
+@rkpatch.hookimpl
+def rkpatch_sections(report: rkpatch.Report) -> list[rkpatch.Section]:
+    return report.describe_files() if isinstance(report, BuildReport) else []
+
+
+@rkpatch.hookimpl
+def rkpatch_fitted(job: rkpatch.Job) -> None:
+    rkpatch_finish(job.report)
+
+
+@rkpatch.hookimpl
+def rkpatch_finish(report: rkpatch.Report) -> None:
+    """Every report has these keys, whether or not the layers were measured."""
+    report.extra.setdefault("layer_errors", [])
+    report.extra.setdefault("layer_errors_from", "")

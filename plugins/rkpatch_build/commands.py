@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import json
 import shlex
@@ -21,10 +20,6 @@ from rkpatch_build.probe.small_graph_compiler import Bench
 from rkpatch_build.toolchain import environments
 
 
-def _flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="The compiler")
-
-
 @rkpatch.model_command
 def build_command(
     model: ModelArgument,
@@ -35,27 +30,11 @@ def build_command(
             metavar="NAME:1,3,48,320", help="Pin a shape. Repeat a name for more.", rich_help_panel="The model"
         ),
     ] = None,
-    algorithm: Annotated[str | None, _flag("--algorithm", "NAME", "Calibration algorithm: normal, mmse, ...")] = None,
-    min_cosine: Annotated[float | None, _flag("--min-cosine", "X", "Use mixed precision to reach it.")] = None,
-    vendor_config: Annotated[list[str] | None, _flag("--vendor-config", "KEY=VALUE", "Passed to `config`.")] = None,
-    timeout: Annotated[float, _flag("--timeout", "SECONDS", "For each run of the compiler.")] = steps.TIMEOUT,
-    ignore_memory: Annotated[bool, _flag("--ignore-memory", None, "Start even if memory looks short.")] = False,
     partial: Annotated[bool, typer.Option("--partial", help="Compile despite problems; keep a failed file.")] = False,
     **options: Any,
 ) -> Report:
     """Patch a model, then quantize and compile it with the vendor's own compiler."""
-    return steps.build(
-        model,
-        output,
-        input_shape=_shape_sets(input_shape or []),
-        algorithm=algorithm,
-        vendor_config=dict(map(_setting, vendor_config or [])),
-        min_cosine=min_cosine,
-        timeout=timeout,
-        ignore_memory=ignore_memory,
-        partial=partial,
-        **options,
-    )
+    return steps.build(model, output, input_shape=_shape_sets(input_shape or []), partial=partial, **options)
 
 
 def _shape_sets(texts: list[str]) -> list[dict[str, list[int]]]:
@@ -70,16 +49,6 @@ def _shape_sets(texts: list[str]) -> list[dict[str, list[int]]]:
     return [each for index, each in enumerate(sets) if each not in sets[:index]]
 
 
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"Cannot read --vendor-config {text}. Write KEY=VALUE, as in optimization_level=2.")
-    try:
-        return key, ast.literal_eval(value.capitalize() if value in ("true", "false") else value)
-    except (ValueError, SyntaxError):
-        return key, value
-
-
 toolchain_commands = typer.Typer(help="The vendors' compilers.", no_args_is_help=True)
 
 
@@ -90,7 +59,7 @@ def install(
     plugin: PluginFlag = None,
 ) -> None:
     """Make an environment for a vendor's compiler in your data folder."""
-    backend = find_backend(name, Registry(plugin or ()))
+    backend = find_backend(name, Registry.current(plugin or ()))
     terminal.say(f"{backend.package} is its vendor's software, under the licence at {backend.licence}")
     with terminal.progress() as progress:
         toolchain = environments.install(backend, version, progress)
@@ -101,7 +70,7 @@ def install(
 def list_toolchains(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
     """Show which compilers are here, and which can be installed."""
     rows = []
-    for backend in all_backends(Registry(plugin or ())).values():
+    for backend in all_backends(Registry.current(plugin or ())).values():
         found = environments.find_toolchains(backend)
         rows += [(item.name, item.version, item.origin, str(item.python)) for item in found]
         missing = [release for release in backend.releases if all(release.version != item.version for item in found)]
@@ -122,7 +91,7 @@ def probe(
     plugin: PluginFlag = None,
 ) -> None:
     """Compile small graphs of every operator, and write the results as a target profile."""
-    registry = Registry(plugin or ())
+    registry = Registry.current(plugin or ())
     bench = Bench.of(registry.target(target), registry, toolkit_version)
     release = (target.lower(), bench.toolchain.version)
     same_release = (t for t in registry.targets if (t.name, t.toolkit_version) == release)

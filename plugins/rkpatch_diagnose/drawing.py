@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rkpatch import Box, LayerError
+from rkpatch_build import LayerError
+from rkpatch_diagnose.sketches import Box
 
 BOX_WIDTH, BOX_HEIGHT, GAP = 112, 34, 16
 PLOT_WIDTH, PLOT_HEIGHT, LEFT, TOP = 900, 220, 48, 10

@@ -8,11 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import rkpatch
-from rkpatch import PathLike, Report, terminal
+from rkpatch import Flag, PathLike, Report, UsageError, terminal
 from rkpatch_build import BuildReport, Layer
 from rkpatch_diagnose import drawing
 
 BARS = 12
+REPORT = Flag("report", "Also write the report as a page.", Path, metavar="FILE.html")
+
+
+def check_page_path(page: Path, files: Sequence[Path]) -> None:
+    if page.suffix.lower() not in (".html", ".htm"):  # so that it can never be one of the run's further files
+        raise UsageError(f"--report writes a page, so name an .html file, not {page}. For JSON, pass --json.")
+    if any(page.resolve() == file.resolve() for file in files):
+        raise UsageError(f"--report names {page}, which this run also reads or writes. Give each its own file.")
+    rkpatch.check_destination(page, files)
 
 
 def write_page(report: Report, path: PathLike) -> None:
@@ -43,7 +52,7 @@ def write_page(report: Report, path: PathLike) -> None:
         sizes=_sizes(layers, built.bytes if built else 0)
         if not built or any(x.weight_bytes for x in layers)
         else _sizes(_as_planned(report), 0),
-        plot=drawing.plot(report.layer_errors) if report.layer_errors else None,
+        plot=drawing.plot(errors) if (errors := report.extra.get("layer_errors")) else None,
         drawing=drawing,
     )
     with rkpatch.atomic_write(Path(path)) as file:

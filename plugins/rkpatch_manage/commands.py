@@ -11,7 +11,7 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 import typer
 
 from rkpatch import JsonFlag, PluginFlag, Registry, UsageError, suggest, terminal
-from rkpatch_manage import packages, portraits, scaffold
+from rkpatch_manage import packages, rule_details, scaffold
 
 
 @runtime_checkable
@@ -27,10 +27,10 @@ def rules(
     as_json: JsonFlag = False,
 ) -> None:
     """List the rules in the order in which they are tried, or show one rule's formula, conditions and origin."""
-    registry = Registry(plugin or ())
+    registry = Registry.current(plugin or ())
     if rule := next((rule for rule in registry.rules if rule.name == name), None):
-        portrait = portraits.portrait(rule, registry)
-        return print(json.dumps(portrait, indent=2)) if as_json else portraits.show(portrait)
+        portrait = rule_details.portrait(rule, registry)
+        return print(json.dumps(portrait, indent=2)) if as_json else rule_details.show(portrait)
     chosen = [
         rule for rule in registry.rules if name is None or any(name.rpartition("::")[2] in p.ops for p in rule.patterns)
     ]
@@ -46,7 +46,7 @@ def rules(
 
 def targets(plugin: PluginFlag = None, as_json: JsonFlag = False) -> None:
     """List the targets."""
-    registry = Registry(plugin or ())
+    registry = Registry.current(plugin or ())
     rows = [
         {
             "name": target.name,
@@ -68,8 +68,14 @@ def plugins(context: typer.Context, plugin: PluginFlag = None, as_json: JsonFlag
     """List the plugins and what each one adds; make, install or remove one."""
     if context.invoked_subcommand:
         return
-    registry = Registry(plugin or ())
-    _ = registry.rules, registry.passes, registry.targets, registry.commands  # so that their problems are known
+    registry = Registry.current(plugin or ())
+    _ = (
+        registry.rules,
+        registry.passes,
+        registry.targets,
+        registry.commands,
+        registry.flags,
+    )  # so that their problems are known
     for hook in ("rkpatch_backends", "rkpatch_diagnoses"):
         registry.gather_named(hook, Named)
     rows: list[dict[str, Any]] = [
@@ -118,7 +124,7 @@ def install(
     if advice := packages.lasting_form():
         terminal.section("An upgrade of rkpatch may remove it. To keep it, run:", [advice])
     if broken := [row for row in installed if row["problem"]]:
-        raise UsageError(f"The plugin {broken[0]['name']} {broken[0]['problem']}. Mend it, or uninstall it.")
+        raise UsageError(f"The plugin {broken[0]['name']} {broken[0]['problem']}. Fix it, or uninstall it.")
 
 
 @plugin_commands.command()

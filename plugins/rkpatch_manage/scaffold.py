@@ -19,7 +19,7 @@ def write_package(folder: Path) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is already there. Choose another name.")
     name = re.sub(r"[-_.]", "_", folder.name.lower()).removeprefix("rkpatch_")
-    if name in ("rkpatch", *(plugin.name for plugin in Registry().plugins if plugin.is_bundled)):
+    if name in ("rkpatch", *(plugin.name for plugin in Registry.current().plugins if plugin.is_bundled)):
         raise UsageError(f"rkpatch has a plugin called {name} already. Choose another name.")
     module = f"rkpatch_{name}"
     words = {"name": name, "module": module, "package": module.replace("_", "-"), "api": rkpatch.API_VERSION}

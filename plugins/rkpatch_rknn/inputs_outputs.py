@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rkpatch import Builder, Job, Node, Stage, Variable, graph_pass, replace
+from rkpatch import Builder, Job, Node, SplitOutput, Stage, Variable, graph_pass, replace
 from rkpatch_rknn.backend import Rknn2
 
 SMALL = 4096  # elements up to which a weight is read to see whether it is zero
@@ -41,6 +41,6 @@ def name_passed_inputs(job: Job) -> bool:
         y = Variable(graph.names.fresh(f"{x.name}_out"), x.dtype, x.shape)
         Node("Identity", [x], [y], {}, name=graph.names.fresh("Identity"), opset=graph.opset, library=graph.library)
         graph.set_outputs([y if value is x else value for value in graph.outputs])
-        job.joins[x.name] = (0, [y.name])
+        job.report.split_outputs[x.name] = SplitOutput(0, [y.name])
         job.report.interface.append(f"output {x.name} is now {y.name}: the compiler drops one that is also an input")
     return bool(passed)

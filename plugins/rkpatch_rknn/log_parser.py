@@ -6,8 +6,8 @@ import math
 import re
 from collections import Counter
 
-from rkpatch import Graph, LayerError
-from rkpatch_build import Layer, names_of, node_behind
+from rkpatch import Graph
+from rkpatch_build import Layer, LayerError, names_of, node_behind
 
 TABLE = "Network Layer Information Table"
 WEIGHTS_TABLE = "Const Tensor Information Table"

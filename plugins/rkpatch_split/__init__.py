@@ -1,9 +1,35 @@
 """`--split`: the largest part of a model that the NPU can run, and the parts before and after it for the host."""
 
 import rkpatch
-from rkpatch_split.splitting import split_for_host, verify_parts
+from rkpatch import Companion, Graph, Job, Options
+from rkpatch_split.advice import advise_cut
+from rkpatch_split.files import companions
+from rkpatch_split.parts import Prepare, prepare_npu_part
+from rkpatch_split.verification import verify_parts
 
 
-@rkpatch.hookimpl(tryfirst=True)  # the other INTERFACE passes then see the NPU's part as the model
+@rkpatch.hookimpl
+def rkpatch_flags() -> list[rkpatch.Flag]:
+    return [rkpatch.Flag("split", "Give the host what the NPU cannot run.", panel="The model")]
+
+
+@rkpatch.hookimpl
+def rkpatch_prepare(graph: Graph, options: Options, prepare: Prepare) -> Job | None:
+    if options.split and {"split", verify_parts.name} & set(options.skip):
+        raise rkpatch.UsageError("--split cannot do without its own plugin. Leave out one of --split and --skip.")
+    return prepare_npu_part(graph, options, prepare) if options.split else None
+
+
+@rkpatch.hookimpl(tryfirst=True)
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [split_for_host, verify_parts]
+    return [verify_parts]
+
+
+@rkpatch.hookimpl
+def rkpatch_companions(job: Job) -> list[Companion]:
+    return companions(job)
+
+
+@rkpatch.hookimpl
+def rkpatch_fitted(job: Job) -> None:
+    advise_cut(job)

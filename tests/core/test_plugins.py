@@ -7,7 +7,7 @@ import pytest
 import rkpatch
 from rkpatch.testing import make_model
 from rkpatch_manage.packages import lasting_form
-from support import EXAMPLES, ROOT, assert_same_values, ops_of
+from support import EXAMPLES, ROOT, assert_same_values, ops_of, write_installed
 
 TINY = EXAMPLES / "tiny.onnxtxt"
 SOFTSIGN = (EXAMPLES / "softsign.py").read_text()
@@ -15,21 +15,6 @@ SOFTSIGN = (EXAMPLES / "softsign.py").read_text()
 
 def hook(name, body):
     return f"import rkpatch\n@rkpatch.hookimpl\ndef rkpatch_{name}:\n    {body}\n"
-
-
-def write_installed(folder, name, source, package=None):
-    package = package or f"{name}_{folder.name}"
-    (folder / f"{package}.py").write_text(source)
-    (info := folder / f"{package}-1.2.dist-info").mkdir()
-    (info / "METADATA").write_text(f"Name: {package}\nVersion: 1.2\n")
-    (info / "entry_points.txt").write_text(f"[rkpatch]\n{name} = {package}\n")
-
-
-@pytest.fixture
-def installed(tmp_path, monkeypatch):
-    """Put a plugin where Python finds installed packages."""
-    monkeypatch.syspath_prepend(tmp_path)
-    return lambda *arguments: write_installed(tmp_path, *arguments)
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import rkpatch
 from graphs.grown import grow
-from rkpatch.data.listing import list_samples
 from rkpatch.io import wire
-from rkpatch.options.parsing import PARSERS
+from rkpatch.options import parsing
 from rkpatch.testing import make_model
+from rkpatch_data.sample_files import list_samples
 from support import EXAMPLES
 
 SMALL = [grow(seed).SerializeToString() for seed in range(4)]
@@ -92,11 +92,11 @@ def test_a_dataset_list_names_only_files_that_are_there(tmp_path_factory, text):
         assert all(file.is_file() for (file,) in list_samples(folder / "list.txt", ["x"]))
 
 
-@pytest.mark.parametrize("flag", ["input_shape", "input_value", "mean"])
+@pytest.mark.parametrize("parse", [parsing.shapes, parsing.values, parsing.mean])
 @given(spliced("x", ":", ",", "1", "-", "0", ".", "e9", " ", "[", "]", "a.npy", "true", "nan", "²", "٣", "9" * 5000))
-def test_a_flag_is_read_or_refused(flag, text):
+def test_a_flag_is_read_or_refused(parse, text):
     with contextlib.suppress(rkpatch.UsageError):
-        assert len(PARSERS[flag]([text])) == 1
+        assert len(parse([text])) == 1
 
 
 RECIPE_KEYS = """format apply input-shape input-value outputs opset mean std channel-mean-value dataset skip force

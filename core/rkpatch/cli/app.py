@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-import importlib.metadata
-import io
+import argparse
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,16 +11,18 @@ from typing import Annotated, Any
 import typer
 
 from rkpatch import terminal
+from rkpatch.cli import recipes
 from rkpatch.cli.model_command import ModelArgument, model_command
 from rkpatch.errors import UsageError, summarize
 from rkpatch.job.commands import Command
 from rkpatch.job.report import Report
 from rkpatch.pipeline import api
 from rkpatch.pipeline.registry import Registry
+from rkpatch.plugin.plugin import Rank
 
 
 def check(model: ModelArgument, **options: Any) -> Report:
-    """Say what stands in a model's way, node by node, and whether `apply` mends it. Changes nothing."""
+    """List a model's unsupported operators and other problems, and whether `apply` fixes them. Changes nothing."""
     return api.check(model, **options)
 
 
@@ -31,7 +30,7 @@ def apply(
     model: ModelArgument,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="Where to save it.")] = None,
     in_place: Annotated[bool, typer.Option("--in-place", help="Save it over MODEL.")] = False,
-    partial: Annotated[bool, typer.Option("--partial", help="Save it even if some nodes cannot be mended.")] = False,
+    partial: Annotated[bool, typer.Option("--partial", help="Save it even if some nodes cannot be fixed.")] = False,
     **options: Any,
 ) -> Report:
     """Rewrite a model to fit a chip, verify it, and save it. Needs no vendor software."""
@@ -40,24 +39,20 @@ def apply(
     return api.apply(model, output, in_place=in_place, partial=partial, **options)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"rkpatch {importlib.metadata.version('rkpatch')}")
-        raise typer.Exit
-
-
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
     """Make an ONNX model fit a Rockchip or VeriSilicon NPU, and check that it still computes the same values."""
 
 
-def make_app() -> typer.Typer:
+def make_app(registry: Registry) -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     own = {"check": model_command(check), "apply": model_command(apply)}
     for name, function in own.items():
         app.command(name)(function)
-    for plugin, command in Registry().commands:
+    for plugin, command in registry.commands:
+        if plugin.rank is Rank.LOOSE:
+            continue
         try:
             if command.name in own:
                 raise ValueError("rkpatch has a command of that name")
@@ -78,16 +73,22 @@ def _with(command: Command, app: typer.Typer) -> typer.Typer:
     return app
 
 
-def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # end as on Ctrl-C, so that nothing is left behind
-        if signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the console lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(200_000)  # a large graph is millions of objects that all stay alive
+def _plugin_files(arguments: list[str]) -> list[Path]:
+    """Those that the command line or its recipe names. They are loaded first, because they may add flags."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--plugin", type=Path, action="append", nargs="?")
+    parser.add_argument("--config", type=Path, nargs="?")
+    known, _ = parser.parse_known_args(arguments)
+    if known.config and not known.plugin:
+        return recipes.plugin_files(known.config, arguments[0])
+    return [path for path in known.plugin or () if path]
+
+
+def run(arguments: list[str]) -> None:
     try:
-        make_app()(arguments, prog_name="rkpatch")
+        registry = Registry(_plugin_files(arguments))
+        with registry.in_use():
+            make_app(registry)(arguments, prog_name="rkpatch")
     except (UsageError, OSError, MemoryError) as error:
         if isinstance(error, MemoryError):
             error = UsageError("rkpatch ran out of memory. Free some, or give the model a smaller --input-shape.")

@@ -1,70 +1,49 @@
-"""Passes, and the job that they work on."""
+"""What a pass is given."""
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from rkpatch.data.datasets import Dataset
+from rkpatch.extras import Stash
 from rkpatch.io import writer
 from rkpatch.ir.graph import Graph
+from rkpatch.job.passes import Pass
 from rkpatch.job.report import Report
 from rkpatch.options.options import Options
+from rkpatch.plugin.manager import PluginManager
 from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.execution import Sample
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
 from rkpatch.target.profiles import Target
+from rkpatch.verify.model import Samples
 
 Progress = Callable[[str], None]  # is told what is being done
 
 
-class Stage(enum.IntEnum):
-    """When a pass runs."""
+class Companion(NamedTuple):
+    """A file to write beside the output."""
 
-    INTERFACE = enum.auto()  # says what the model is: it always runs, and the rest is verified against its result
-    SIMPLIFY = enum.auto()  # before the rules, and again after them
-    FINISH = enum.auto()  # once, after the rules
-    LAST = enum.auto()  # once, for work that any later change could spoil
+    suffix: str  # takes the place of the output's own
+    content: Graph | str | None  # None if this run has no such file, so that one from an earlier run is named
 
 
 @dataclass
-class Job:
-    """One model on its way to one target: what a pass is given."""
+class Draft:
+    """A model whose graph inputs and outputs are still being chosen: what an INTERFACE pass is given."""
 
     graph: Graph
     options: Options
-    judge: Legality
+    judge: Legality  # the legality check: `judge.findings(node)`
     rules: Sequence[Rule]
+    passes: Sequence[Pass]  # those of the later stages
     report: Report
     progress: Progress
-    dataset: Dataset = field(init=False)  # this and `original` are there once the INTERFACE passes have run
-    original: Graph = field(init=False)
-    noise: Sample = field(default_factory=dict)  # a raw sample that the model takes, for want of a dataset
-    # Outputs that a pass split: by the old name, the axis along which the new outputs join to give it.
-    joins: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
-    # Files to write beside the output, by suffix. None stands for one that this run does not have.
-    companions: dict[str, Graph | str | None] = field(default_factory=dict)
-    holds_for_any_batch: bool = False
-    memo: dict[str, Any] = field(default_factory=dict)  # what a plugin's pass leaves for a later one
-
-    def save_companions(self, output: Path, inputs: Collection[Path]) -> None:
-        for suffix, content in self.companions.items():
-            path = output.with_name(output.stem + suffix)
-            if content is None:
-                if path.exists():
-                    self.report.warnings.append(f"{path} is from an earlier run, and does not belong to this output.")
-                continue
-            writer.check_destination(path, inputs)
-            if isinstance(content, str):
-                with writer.atomic_write(path) as file:
-                    file.write(content.encode())
-            else:
-                writer.save(content, path)
-            self.report.companions.append(str(path))
+    plugins: PluginManager
+    stash: Stash
 
     @property
     def target(self) -> Target:
@@ -76,23 +55,32 @@ class Job:
         return is_quantized(self.options.precision or self.target.precisions[0])
 
 
-@dataclass(frozen=True)
-class Pass:
-    """Work on the whole graph. The function changes `job.graph`, and returns whether it did."""
+@dataclass
+class Job(Draft):
+    """One model on its way to one target: what a pass is given. It also has all that a `Draft` has."""
 
-    function: Callable[[Job], bool]
-    stage: Stage
-    is_needed: bool = False
-    plugin: str = ""
+    original: Graph  # as the INTERFACE passes left it; the result is verified against this
+    dataset: Samples
 
     @property
-    def name(self) -> str:
-        return self.function.__name__
+    def noise(self) -> Sample:
+        """A raw sample that the model takes, for use when there is no dataset."""
+        return self.dataset.noise
 
+    def gather_companions(self) -> list[Companion]:
+        return [companion for _, companion in self.plugins.gather("rkpatch_companions", Companion, job=self)]
 
-def graph_pass(stage: Stage, *, needed: bool = False) -> Callable[[Callable[[Job], bool]], Pass]:
-    """Make a pass of a function. One that raises or changes the model's values is dropped and reported.
-
-    If it is `needed`, because no finding would show its absence, the model then counts as unfit.
-    """
-    return lambda function: Pass(function, stage, needed)
+    def save_companions(self, output: Path, inputs: Collection[Path]) -> None:
+        for suffix, content in self.gather_companions():
+            path = output.with_name(output.stem + suffix)
+            if content is None:
+                if path.exists():
+                    self.report.warnings.append(f"{path} is from an earlier run, and does not belong to this output.")
+                continue
+            writer.check_destination(path, [*inputs, output])
+            if isinstance(content, str):
+                with writer.atomic_write(path) as file:
+                    file.write(content.encode())
+            else:
+                writer.save(content, path)
+            self.report.companions.append(str(path))

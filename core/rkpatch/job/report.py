@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
+from rkpatch.extras import extra_attribute
 from rkpatch.ir import protos
 from rkpatch.ir.graph import Graph
 from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.target.findings import Severity
+from rkpatch.verify.model import SplitOutput, Verification
 
 FORMAT = 1
 
@@ -36,13 +39,11 @@ class Obstacle:
         return self.severity is Severity.BLOCKER and not self.mended_by
 
 
-@dataclass
-class LayerError:
-    """How far a quantized layer's result is from float, as a share of its norm."""
+class Section(NamedTuple):
+    """Further facts in a report."""
 
-    name: str
-    op: str
-    error: float
+    title: str
+    lines: list[str]
 
 
 class Placed(NamedTuple):
@@ -52,19 +53,6 @@ class Placed(NamedTuple):
     op: str
     place: str  # "npu", "cpu" or "blocker"
     weight_bytes: int
-
-
-@dataclass
-class OutputError:
-    name: str
-    error: float | None  # the largest of any element, as a share of its channel's largest value
-
-
-@dataclass
-class Verification:
-    status: str = "unverified"  # or "passed", "inexact" (it moved by an accepted rewrite's error), "failed"
-    detail: str = ""
-    outputs: list[OutputError] = field(default_factory=list)
 
 
 @dataclass
@@ -92,16 +80,20 @@ class Report:
     unused_rules: dict[str, str] = field(default_factory=dict)  # the user's rules that never fired, and why
     warnings: list[str] = field(default_factory=list)
     verification: Verification = field(default_factory=Verification)
-    layer_errors: list[LayerError] = field(default_factory=list)
-    layer_errors_from: str = ""
+    split_outputs: dict[str, SplitOutput] = field(default_factory=dict)  # by the name in the original
 
     def __post_init__(self) -> None:
         self.graph: Graph | None = None
-        self.census: list[Placed] = []
+        self.census: list[Placed] = []  # the device placement of each node
+        self.extra: dict[str, Any] = {}  # the plugins' facts; each is also an attribute, and a key of the JSON
+        self.added_sections: list[Section] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return extra_attribute(self, name)
 
     def sections(self) -> Iterator[tuple[str, list[str]]]:
-        """Further facts to show, each group under a title. A command's own kind of report has some."""
-        return iter(())
+        """Further facts to show, each group under a title: those from the hook `rkpatch_sections`."""
+        return iter(self.added_sections)
 
     def to_onnx(self) -> onnx.ModelProto:
         """The patched model, in memory."""
@@ -110,7 +102,8 @@ class Report:
         return protos.to_model(self.graph)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **_finite(dataclasses.asdict(self))}, indent=2)
+        sections = [{"title": title, "lines": lines} for title, lines in self.sections()]
+        return json.dumps({"format": FORMAT, **_plain(self), "sections": sections}, indent=2, default=str)
 
 
 class Unfit(Exception):
@@ -121,10 +114,15 @@ class Unfit(Exception):
         self.report = report
 
 
-def _finite(data: Any) -> Any:
-    """JSON has no infinity, so the largest float stands for it."""
+def _plain(data: Any) -> Any:
+    """The data as JSON holds it. JSON has no infinity, so the largest float stands for it."""
+    if dataclasses.is_dataclass(data):
+        own = {item.name: getattr(data, item.name) for item in dataclasses.fields(data) if item.name != "extra"}
+        data = own | {key: value for key, value in getattr(data, "extra", {}).items() if key not in own}
+    if isinstance(data, (np.ndarray, np.generic)):
+        data = data.tolist()
     if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
+        return {key: _plain(value) for key, value in data.items()}
     if isinstance(data, (list, tuple)):
-        return [_finite(value) for value in data]
+        return [_plain(value) for value in data]
     return math.copysign(1e308, data) if isinstance(data, float) and not math.isfinite(data) else data

@@ -3,11 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rkpatch.errors import UsageError
+
+
+def shapes(texts: list[str]) -> dict[str, list[int]]:
+    return _once_each(map(parse_shape, texts), "--input-shape")
+
+
+def values(texts: list[str]) -> dict[str, Any]:
+    return _once_each(map(_parse_value, texts), "--input-value")
+
+
+def mean(texts: list[str]) -> dict[str, list[float]]:
+    return _per_channel(texts, "--mean")
+
+
+def std(texts: list[str]) -> dict[str, list[float]]:
+    return _per_channel(texts, "--std")
+
+
+def names(texts: list[str]) -> list[str]:
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
 
 
 def parse_shape(text: str) -> tuple[str, list[int]]:
@@ -29,12 +49,9 @@ def _parse_value(text: str) -> tuple[str, Any]:
     return name, numbers[0] if len(numbers) == 1 else numbers
 
 
-def _per_channel(flag: str) -> Callable[[list[str]], Any]:
-    def parse(text: str) -> tuple[str, list[float]]:
-        name, _, numbers = text.rpartition(":")
-        return name, _numbers(numbers, flag)
-
-    return lambda texts: _once_each(map(parse, texts), flag) or None
+def _per_channel(texts: list[str], flag: str) -> dict[str, list[float]]:
+    parts = (text.rpartition(":") for text in texts)
+    return _once_each(((name, _numbers(numbers, flag)) for name, _, numbers in parts), flag)
 
 
 def _numbers(text: str, flag: str) -> list[Any]:
@@ -51,17 +68,3 @@ def _once_each(pairs: Iterable[tuple[str, Any]], flag: str) -> dict[str, Any]:
         if named.setdefault(name, value) != value:
             raise UsageError(f"{flag} is given twice for {name or 'the same input'}. Keep one.")
     return named
-
-
-def _words(texts: list[str]) -> list[str]:
-    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
-
-
-PARSERS: dict[str, Callable[[list[Any]], Any]] = {
-    "input_shape": lambda texts: _once_each(map(parse_shape, texts), "--input-shape"),
-    "input_value": lambda texts: _once_each(map(_parse_value, texts), "--input-value"),
-    "mean": _per_channel("--mean"),
-    "std": _per_channel("--std"),
-    "plugin": list,
-    **dict.fromkeys(("outputs", "only", "skip", "force", "allow_inexact"), _words),
-}

@@ -1,4 +1,4 @@
-"""The way of a model: pin, simplify, mend, finish, check again, verify."""
+"""The second half of the pipeline: simplify, rewrite, finish, check again, verify."""
 
 from __future__ import annotations
 
@@ -6,44 +6,34 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import logging
 import math
 from collections.abc import Callable, Sequence
 
-import onnx
-
-from rkpatch.data.datasets import Dataset
-from rkpatch.errors import UsageError, suggest
-from rkpatch.io import reader, size_limits
+from rkpatch.extras import Stash
+from rkpatch.io import size_limits
 from rkpatch.io.reader import ModelSource
-from rkpatch.ir import protos
 from rkpatch.ir.graph import Graph
-from rkpatch.ir.nodes import spell_shape
-from rkpatch.job.job import Job, Pass, Progress, Stage
-from rkpatch.job.report import Obstacle, Report
-from rkpatch.opsets import inference
+from rkpatch.ir.nodes import Node
+from rkpatch.job.job import Job, Progress
+from rkpatch.job.passes import Pass, Stage
+from rkpatch.job.report import Obstacle
 from rkpatch.options.options import Options
 from rkpatch.pipeline import obstacles
-from rkpatch.pipeline.only_and_skip import check_names, selected
-from rkpatch.pipeline.registry import LOOSE, Registry, describe
+from rkpatch.pipeline.conclusion import conclude
+from rkpatch.pipeline.preparation import prepare
+from rkpatch.pipeline.registry import Registry
+from rkpatch.pipeline.run_pass import PassFailed, run_pass
+from rkpatch.plugin.plugin import Rank
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.runtime import ranges
 from rkpatch.runtime.execution import CannotRun
 from rkpatch.target.findings import Severity
-from rkpatch.target.legality import Legality
 from rkpatch.target.profiles import Target
 from rkpatch.verify.model import Baseline, Step
 
-log = logging.getLogger("rkpatch")
-
-ROUNDS = 8  # of simplifying and mending; each may reveal work for the other
+ROUNDS = 8  # of simplifying and rewriting; each may reveal work for the other
 RULES = "the rules"
-
-
-class PassFailed(Exception):
-    def __init__(self, name: str, why: str) -> None:
-        self.name, self.why = name, why
 
 
 def patch(
@@ -58,97 +48,68 @@ def patch(
 
     `registry` and `target` stand in for those that the options name.
     """
-    registry = registry or Registry(options.plugin)
-    job = prepare(model, options, progress, registry=registry, target=target)
-    passes = selected([item for item in registry.passes if item.stage > Stage.INTERFACE], options)
-    baseline = functools.cache(lambda: Baseline(job))  # run only once folding has shown that no tensor is too large
-    as_given = obstacles.as_given(job.original, job.judge)
-    blank, needed = job.report, {item.name for item in passes if item.is_needed}
+    registry = registry or Registry.current(options.plugin)
+    return fit(prepare(model, options, progress, registry=registry, target=target))
+
+
+def fit(prepared: Job) -> Job:
+    """The second step of `patch`. It returns a new job, with the patched graph and its report."""
+
+    @functools.cache
+    def baseline() -> Baseline:  # is run only once folding has shown that no tensor is too large
+        prepared.progress("Running the original")
+        return Baseline(prepared.original, prepared.dataset)
+
+    as_given = obstacles.as_given(prepared.original, prepared.judge)
+    failures: list[PassFailed] = []
     while True:  # until no pass is at fault
-        job.graph, job.report, job.joins = job.original.copy(), copy.deepcopy(blank), {}
-        job.holds_for_any_batch = False
-        engine = Engine(job.judge, job.rules, options.force, options.allow_inexact, progress, job.is_quantized)
+        job = _fresh(prepared, failures)
+        engine = _engine(job)
         try:
-            found = _transform(job, passes, engine, baseline)
+            found = _transform(job, engine, baseline)
             break
         except PassFailed as failure:
-            passes = [item for item in passes if item.name != failure.name]
-            blank.dropped.append(Dropped(failure.name, "(model)", failure.why))
-            if failure.name in needed:
-                blank.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, f"the pass {failure.name} failed"))
-
-    report = job.report
-    findings = {node: job.judge.findings(node) for node in job.graph.nodes}
-    report.obstacles += obstacles.account([*as_given, *found], findings, engine)
-    report.census = obstacles.census(findings)
-    report.rewrites, report.dropped = engine.rewrites, [*report.dropped, *engine.dropped.values()]
-    loose = {plugin.name for plugin in registry.plugins if plugin.rank == LOOSE}
-    asked_for = [rule for rule in job.rules if rule.plugin in loose or rule.name in options.force]
-    report.unused_rules = obstacles.unused_rules(asked_for, job.original, engine)
-    report.warnings += registry.problems
-    _conclude(job)
+            failures.append(failure)
+    _account(job, engine, [*as_given, *found])
+    conclude(job)
+    job.plugins.hook.rkpatch_fitted(job=job)
+    job.report.warnings += job.plugins.problems
     return job
 
 
-def prepare(
-    model: ModelSource | Graph,
-    options: Options,
-    progress: Progress,
-    *,
-    registry: Registry,
-    target: Target | None = None,
-) -> Job:
-    """The first step of `patch`: read the model, freeze, cut and pin it, and check its samples."""
-    target = target or registry.target(options.target, options.toolkit_version)
-    check_names(options, registry)
-    progress("Reading the model")
-    graph, rules = model if isinstance(model, Graph) else reader.load(model), selected(registry.rules, options)
-    if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
-        raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
-    if options.precision not in (None, *target.precisions):
-        raise UsageError(
-            f"{target.name} has no precision {options.precision}{suggest(str(options.precision), target.precisions)}."
-        )
-    opset = options.opset or min(max(graph.opset, target.min_opset), target.max_opset)
-    checks = registry.checks(target, options.skip)
-    for rule in reversed(rules):
-        graph.library.references |= rule.references
-
-    name = "(in memory)" if isinstance(model, (Graph, onnx.ModelProto)) else str(model)
-    report = Report("apply", name, target.name, target.toolkit_version)
-    report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
-    report.warnings += [f"In the profile of {target.name}, {typo}." for typo in target.typos()]
-    job = Job(graph, options, Legality(target, opset, checks), rules, report, progress)
-    try:
-        for item in registry.passes:
-            if item.stage is Stage.INTERFACE:
-                _run_pass(item, job)
-        for node in job.graph.nodes:
-            inference.infer(node)
-    except inference.InvalidNode as error:
-        raise inference.misfit(error) from error
-    except PassFailed as failure:
-        raise UsageError(f"The pass {failure.name} failed: {failure.why}. Mend its plugin, or remove it.") from failure
-    size_limits.check_sizes(job.graph)
-    job.original, job.dataset = job.graph, Dataset(job.graph.inputs, job.options)
-    job.dataset.check(progress)
-    job.noise = job.noise or job.dataset.raw_noise()
-    return job
+def _fresh(prepared: Job, failures: Sequence[PassFailed]) -> Job:
+    """A job that starts from the original, without the passes that have failed."""
+    report, needed = copy.deepcopy(prepared.report), {item.name for item in prepared.passes if item.is_needed}
+    for failure in failures:
+        report.dropped.append(Dropped(failure.name, "(model)", failure.why))
+        if failure.name in needed:
+            report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, f"the pass {failure.name} failed"))
+    passes = [item for item in prepared.passes if all(item.name != failure.name for failure in failures)]
+    graph, stash = prepared.original.copy(), Stash(prepared.stash)
+    return dataclasses.replace(prepared, graph=graph, report=report, passes=passes, stash=stash)
 
 
-def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Callable[[], Baseline]) -> list[Obstacle]:
-    """Run the passes and the rules, and verify the result. Returns what stood in the way once it was simplified."""
+def _engine(job: Job) -> Engine:
+    def announce(rewrite: Rewrite, before: Sequence[Node], after: Sequence[Node]) -> None:
+        job.plugins.hook.rkpatch_rewritten(job=job, rewrite=rewrite, before=before, after=after)
+
+    force, allow_inexact = job.options.force, job.options.allow_inexact
+    return Engine(job.judge, job.rules, force, allow_inexact, job.progress, job.is_quantized, on_rewrite=announce)
+
+
+def _transform(job: Job, engine: Engine, baseline: Callable[[], Baseline]) -> list[Obstacle]:
+    """Run the passes and the rules, and verify the result. Returns the problems of the simplified model."""
     steps: list[Step] = []
     found: list[Obstacle] = []
 
     def run(item: Pass) -> bool:
-        if changed := _run_pass(item, job):
-            steps.append(Step(item.name, job.graph.copy()))
+        if changed := run_pass(item, job):
+            steps.append(Step(item.name, job.graph.copy(), dict(job.report.split_outputs)))
         return changed
 
     job.graph.opset = job.judge.opset
     for round_ in range(ROUNDS):
-        if not _until_settled([item for item in passes if item.stage is Stage.SIMPLIFY], run) and round_:
+        if not _until_settled([item for item in job.passes if item.stage is Stage.SIMPLIFY], run) and round_:
             break
         size_limits.check_sizes(job.graph)
         found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
@@ -158,8 +119,10 @@ def _transform(job: Job, passes: Sequence[Pass], engine: Engine, baseline: Calla
                 ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
         if not engine.mend(job.graph, baseline().trials()):
             break
-        steps.append(Step(RULES, job.graph.copy(), _excused_error(job, engine.rewrites[count:])))
-    for item in sorted((item for item in passes if item.stage > Stage.SIMPLIFY), key=lambda item: item.stage):
+        steps.append(
+            Step(RULES, job.graph.copy(), dict(job.report.split_outputs), _excused_error(job, engine.rewrites[count:]))
+        )
+    for item in sorted((item for item in job.passes if item.stage > Stage.SIMPLIFY), key=lambda item: item.stage):
         run(item)
 
     job.progress("Verifying")
@@ -190,64 +153,13 @@ def _excused_error(job: Job, rewrites: Sequence[Rewrite]) -> float:
     return 2e-2 if inexact else 0
 
 
-def _run_pass(item: Pass, job: Job) -> bool:
-    try:
-        if changed := item.function(job) is not False:
-            job.graph.sort()
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        if item.stage is Stage.INTERFACE and isinstance(error, inference.InvalidNode):
-            raise
-        log.debug("%s raised", item.name, exc_info=True)
-        raise PassFailed(item.name, f"it raised {describe(error)}") from error
-    return changed
-
-
-def _conclude(job: Job) -> None:
-    report, graph = job.report, job.graph
-    report.graph, report.nodes_after = graph, len(graph.nodes)
-    _set_ir_version(graph, report.opset_before, job.target)
-    for old in job.original.outputs:
-        new = next((value for value in graph.outputs if value.name == old.name), None)
-        declared = old.info and protos.read_type(old.info.type)[1]
-        if new and new.is_static and declared is not None and declared != new.shape:
-            report.interface.append(f"output {new.name}: {spell_shape(declared)} is now {spell_shape(new.shape)}")
-
-    for value in graph.outputs:
-        if value.producer and not protos.type_of(value).WhichOneof("value"):
-            why, advice = (
-                f"the type of the output {value.name} is not known",
-                "write a rule for the custom operator before it",
-            )
-            report.obstacles.append(
-                Obstacle(value.producer.origin, value.producer.kind, Severity.BLOCKER, why, advice=advice)
-            )
-    blocked = {obstacle.node for obstacle in report.obstacles if obstacle.blocks}
-    report.ok = not blocked and report.verification.status != "failed"
-    if blocked:
-        report.verdict = f"{len(blocked)} node{'s' * (len(blocked) > 1)} cannot be made to run on {report.target}."
-        if not job.options.split and (cut := obstacles.advise_cut(graph, blocked)):
-            report.next_step = f"To run the rest on the host, pass --split, or cut the model with {cut}"
-    elif not report.ok:
-        report.verdict = "The patched model computes other values than the original."
-        report.next_step = "Leave out one rule at a time with --skip to find the one at fault."
-    else:
-        report.verdict = f"The model fits {report.target}."
-
-
-def _set_ir_version(graph: Graph, opset_before: int, target: Target) -> None:
-    version = graph.shell.ir_version
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset)], ignore_unknown=True)
-    if graph.opset != opset_before or version > (target.max_ir_version or version):
-        version = max(min(needed, target.max_ir_version or needed), 8 * any(node.function for node in graph.nodes))
-    graph.shell = copy.deepcopy(graph.shell)
-    graph.shell.ir_version = version
-
-
-def at_own_opset(job: Job, model: ModelSource) -> Job:
-    """Patch again without a change of opset, for a partial result whose nodes no one opset can hold."""
-    opset = job.report.opset_before
-    target = dataclasses.replace(job.target, min_opset=opset, max_opset=opset, max_ir_version=None)
-    options = dataclasses.replace(job.options, opset=opset)
-    return patch(model, options, job.progress, target=target)
+def _account(job: Job, engine: Engine, before: Sequence[Obstacle]) -> None:
+    """Check the result again, and put into the report what was fixed and what is left."""
+    report = job.report
+    findings = {node: job.judge.findings(node) for node in job.graph.nodes}
+    report.obstacles += obstacles.account(before, findings, engine)
+    report.census = obstacles.census(findings)
+    report.rewrites, report.dropped = engine.rewrites, [*report.dropped, *engine.dropped.values()]
+    loose = {plugin.name for plugin in job.plugins.plugins if plugin.rank is Rank.LOOSE}
+    asked_for = [rule for rule in job.rules if rule.plugin in loose or rule.name in job.options.force]
+    report.unused_rules = obstacles.unused_rules(asked_for, job.original, engine)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node, Value
@@ -25,9 +24,7 @@ def _obstacle(node: Node, finding: Finding) -> Obstacle:
 
 def as_given(graph: Graph, legality: Legality) -> list[Obstacle]:
     """The problems that the target's tables find in the model before it is simplified."""
-    nodes = graph.nodes
-    if legality.target.folds_constants:
-        nodes = _downstream(graph, graph.inputs, through=lambda node: node.op not in ("Shape", "Size"))
+    nodes = _computed_at_run_time(graph) if legality.target.folds_constants else graph.nodes
     found = find((node for node in nodes if not node.function), Legality(legality.target, legality.opset))
     if graph.opset != legality.opset and not legality.target.min_opset <= graph.opset <= legality.target.max_opset:
         why = f"opset {graph.opset} is outside the target's {legality.target.min_opset} to {legality.target.max_opset}"
@@ -70,16 +67,6 @@ def account(before: Iterable[Obstacle], findings: Mapping[Node, Sequence[Finding
     return [*left.values(), *fixed.values()]
 
 
-def advise_cut(graph: Graph, blocked: set[str]) -> str:
-    """The option that keeps all that does not depend on the blocked nodes."""
-    seeds = [node for node in graph.nodes if node.origin in blocked]
-    beyond = {*seeds, *_downstream(graph, [value for node in seeds for value in node.writes])}
-    crossing = [*(value for node in graph.nodes if node in beyond for value in node.reads), *graph.outputs]
-    fed = set(_downstream(graph, graph.inputs)) - beyond
-    names = list(dict.fromkeys(value.name for value in crossing if value.producer in fed))
-    return f"--outputs {shlex.quote(','.join(names))}" if names else ""
-
-
 def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict[str, str]:
     """Why each of these rules never fired."""
     fired = {name for rewrite in engine.rewrites for name in rewrite.rules}
@@ -99,10 +86,11 @@ def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict
     return unused
 
 
-def _downstream(graph: Graph, values: Iterable[Value], through: Callable[[Node], bool] = bool) -> list[Node]:
-    reached, nodes = set(values), []
+def _computed_at_run_time(graph: Graph) -> list[Node]:
+    """The nodes that depend on the inputs' values, and not only on their shapes."""
+    reached, nodes = set(graph.inputs), []
     for node in graph.nodes:
-        if through(node) and not reached.isdisjoint(node.reads):
+        if node.op not in ("Shape", "Size") and not reached.isdisjoint(node.reads):
             reached.update(node.writes)
             nodes.append(node)
     return nodes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from rkpatch.errors import UsageError, suggest
-from rkpatch.job.job import Pass, Stage
+from rkpatch.job.passes import Pass, Stage
 from rkpatch.options.options import Options
 from rkpatch.pipeline.registry import Registry
 from rkpatch.rewrite.rules import Rule

@@ -1,99 +1,102 @@
-"""Load plugins one by one, so that a broken one is named and the rest still work."""
+"""What the plugins offer: rules, passes, flags, targets, checks and commands."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-import importlib.metadata
-import importlib.util
-import inspect
 import re
-import sys
-import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import pluggy
-
 from rkpatch import hooks
-from rkpatch.errors import Decline, UsageError, suggest, summarize
+from rkpatch.errors import Decline, UsageError, describe, suggest
 from rkpatch.ir.nodes import Node
 from rkpatch.job.commands import Command
-from rkpatch.job.job import Pass
-from rkpatch.options.options import PathLike
-from rkpatch.rewrite import functions
+from rkpatch.job.passes import Pass
+from rkpatch.options.flag import Flag
+from rkpatch.options.options import CORE_FLAGS, Options, PathLike
+from rkpatch.plugin.isolation import Source
+from rkpatch.plugin.manager import PluginManager, unique
+from rkpatch.plugin.plugin import Plugin, Rank
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Check, Finding
 from rkpatch.target.profiles import Target, read_profile
 
-GROUP = "rkpatch"
-API_VERSION = 1  # a plugin states the one that it is written for as RKPATCH_API
-LOOSE, INSTALLED, BUNDLED = range(3)  # also the order in which their rules are tried
+RESERVED = {flag.name for flag in CORE_FLAGS} | {
+    *("model", "output", "in_place", "partial", "progress", "extra", "files"),
+    *("config", "verbose", "json", "as_json", "help"),
+}
+
+_in_use: ContextVar[Registry | None] = ContextVar("registry", default=None)
 
 
-@dataclass
-class Plugin:
-    name: str
-    version: str
-    origin: str  # a distribution's name, or a file's path
-    rank: int
-    problems: list[str] = field(default_factory=list)
-
-    @property
-    def is_bundled(self) -> bool:
-        return self.rank == BUNDLED
-
-    def blame(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.append(problem)
-
-
-class Registry:
+class Registry(PluginManager):
     """The installed plugins, with those in `files`, and what they register."""
 
     def __init__(self, files: Sequence[PathLike] = ()) -> None:
-        self._manager = pluggy.PluginManager(GROUP)
-        self._manager.add_hookspecs(hooks)
-        self.plugins: list[Plugin] = []
-        entries = []
-        for entry in importlib.metadata.entry_points(group=GROUP):
-            origin, version = (entry.dist.name, entry.dist.version) if entry.dist else (entry.module, "")
-            entries.append((Plugin(entry.name, version, origin, BUNDLED if origin == GROUP else INSTALLED), entry))
-        for plugin, entry in sorted(entries, key=lambda pair: (-pair[0].rank, pair[0].name, pair[0].origin)):
-            self._register(plugin, entry.load)
-        for path in dict.fromkeys(map(Path, files)):
-            taken = any(plugin.name == path.stem for plugin in self.plugins)
-            plugin = Plugin(str(path) if taken else path.stem, "", str(path), LOOSE)
-            self._register(plugin, functools.partial(_import, path))
+        self._files = _paths(files)
+        super().__init__(hooks, self._files)
 
-    @property
-    def problems(self) -> list[str]:
-        return [f"The plugin {item.name} ({item.origin}) {text}" for item in self.plugins for text in item.problems]
+    @classmethod
+    def current(cls, files: Sequence[PathLike] | None = None) -> Registry:
+        """That of the command which is running. A new one if none is, or if it has other `files`."""
+        registry = _in_use.get()
+        return registry if registry and (files is None or registry._files == _paths(files)) else cls(files or ())
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Make it the `current` one."""
+        token = _in_use.set(self)
+        try:
+            yield
+        finally:
+            _in_use.reset(token)
 
     @cached_property
     def rules(self) -> list[Rule]:
-        """Users' rules before bundled ones, and exact ones before inexact ones."""
+        """Third-party rules before bundled ones, unless they say `trylast`; and exact ones before inexact ones."""
         owners: dict[str, Plugin] = {}
         rules = []
-        for plugin, rule in self.gather("rkpatch_rules", Rule):
-            name = rule.name
+        for source, rule in sorted(self._gather("rkpatch_rules", Rule), key=lambda pair: _rule_order(pair[0])):
+            order, plugin, name = _rule_order(source), source.plugin, rule.name
             if owner := owners.get(name):
                 name = f"{plugin.name}:{name}"
-                stranger = owner if plugin.is_bundled else plugin
-                stranger.blame(f"repeats the name {rule.name}, so the rule that is tried later is called {name}")
+                third_party = owner if plugin.is_bundled else plugin
+                third_party.warn(f"repeats the name {rule.name}, so the rule that is tried later is called {name}")
             owners[name] = plugin
-            rules.append(dataclasses.replace(rule, name=name, plugin=plugin.name, bundled=plugin.is_bundled))
-        return sorted(rules, key=lambda rule: (rule.bundled, rule.tolerance > 0))
+            rules.append((order, dataclasses.replace(rule, name=name, plugin=plugin.name, bundled=plugin.is_bundled)))
+        return [rule for _, rule in sorted(rules, key=lambda pair: (pair[0], pair[1].tolerance > 0))]
 
     @cached_property
     def passes(self) -> list[Pass]:
-        gathered = sorted(self.gather_named("rkpatch_passes", Pass), key=lambda pair: -pair[0].rank)
-        return [dataclasses.replace(item, plugin=plugin.name) for plugin, item in gathered]
+        """Within a stage, bundled passes before third-party ones, unless those say `tryfirst`."""
+        ordered = sorted(self._gather("rkpatch_passes", Pass), key=lambda pair: _pass_order(pair[0]))
+        named = unique([(source.plugin, item) for source, item in ordered])
+        return [dataclasses.replace(item, plugin=plugin.name) for plugin, item in named]
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """Those that the plugins add."""
+        flags = []
+        for plugin, flag in self.gather_named("rkpatch_flags", Flag):
+            if flag.name in RESERVED:
+                plugin.fail(f"cannot add {flag.typed}: rkpatch has a flag of that name")
+            else:
+                flags.append(flag)
+        return flags
+
+    def complete(self, options: Options, command: str | None = None) -> Options:
+        """The options with a value for each plugin's flag. Refuses a keyword that `command` does not take."""
+        taken = [flag.name for flag in self.flags if command is None or flag.serves(command)]
+        for name in options.extra.keys() - taken:
+            hint = suggest(name, [*(flag.name for flag in CORE_FLAGS), *taken])
+            raise UsageError(" ".join([f"{command or 'rkpatch'} has no option {name}{hint}.", *self.problems]))
+        values = {flag.name: flag.checked(options.extra.get(flag.name, flag.default)) for flag in self.flags}
+        return options.replace(extra=values)
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -105,27 +108,11 @@ class Registry:
         found = [(plugin, item) for plugin, item in offered if isinstance(item, Target)]
         for plugin, path in (pair for pair in offered if not isinstance(pair[1], Target)):
             try:
-                found.append(
-                    (plugin, read_profile(Path(path), lambda parent: _choose(parent, None, [t for _, t in found])))
-                )
+                target = read_profile(Path(path), lambda parent: _choose(parent, None, [known for _, known in found]))
+                found.append((plugin, target))
             except UsageError as error:
-                _fail(plugin, f"has a faulty target: {error}")
-        return _unique(found, lambda target: (target.name, target.toolkit_version))
-
-    @cached_property
-    def commands(self) -> list[tuple[Plugin, Command]]:
-        return self.gather_named("rkpatch_commands", Command)
-
-    def function(self, name: str) -> Callable[..., Any]:
-        """A command's job for Python."""
-        for _, command in self.commands:
-            if command.name == name and command.function:
-                return command.function
-        raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")
-
-    def checks(self, target: Target, skipped: Sequence[str]) -> list[Check]:
-        offered = self.gather("rkpatch_checks", Callable, target=target)
-        return [functools.partial(_guarded, plugin, check) for plugin, check in offered if plugin.name not in skipped]
+                plugin.fail(f"has a faulty target: {error}")
+        return unique(found, lambda target: (target.name, target.toolkit_version))
 
     def target(self, name: str, toolkit_version: str | None = None) -> Target:
         """By name or by a profile's path: the given release of its toolkit, else the installed one, else the newest."""
@@ -133,50 +120,36 @@ class Registry:
             return read_profile(Path(name), lambda parent: self.target(parent, toolkit_version))
         return _choose(name, toolkit_version, self.targets, self.problems)
 
-    def gather(self, hook: str, kind: Any, **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
-        """What each plugin registers through a hook. Items must be of the type `kind`."""
-        by_name = {plugin.name: plugin for plugin in reversed(self.plugins)}
-        found = [(by_name[item.plugin_name], item) for item in getattr(self._manager.hook, hook).get_hookimpls()]
-        for plugin, item in sorted(found, key=lambda pair: (pair[0].rank, not pair[1].tryfirst, pair[1].trylast)):
-            try:
-                with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON
-                    offered = list(item.function(*(arguments[name] for name in item.argnames)) or ())
-                if strays := [thing for thing in offered if not isinstance(thing, kind)]:
-                    raise TypeError(
-                        f"{getattr(strays[0], '__name__', strays[0])} is not a {getattr(kind, '__name__', 'Target')}"
-                    )
-            except (Exception, SystemExit) as error:
-                _fail(plugin, f"fails in {hook}: {describe(error)}")
-            else:
-                yield from ((plugin, thing) for thing in dict(zip(map(id, offered), offered)).values())
+    def checks(self, target: Target, skipped: Sequence[str]) -> list[Check]:
+        offered = self.gather("rkpatch_checks", Callable, target=target)
+        return [functools.partial(_guarded, plugin, check) for plugin, check in offered if plugin.name not in skipped]
 
-    def gather_named(self, hook: str, kind: Any) -> list[tuple[Plugin, Any]]:
-        """As `gather`, less what repeats a name."""
-        return _unique(list(self.gather(hook, kind)), lambda item: item.name)
+    @cached_property
+    def commands(self) -> list[tuple[Plugin, Command]]:
+        return self.gather_named("rkpatch_commands", Command)
 
-    def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
-        self.plugins.append(plugin)
-        if self._manager.has_plugin(plugin.name):
-            _fail(plugin, "has the name of another plugin")
-            return
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
-                module = load()
-            _check_hooks(module)
-            self._manager.register(module, plugin.name)
-        except (Exception, SystemExit) as error:
-            if self._manager.has_plugin(plugin.name):
-                self._manager.unregister(name=plugin.name)
-            _fail(plugin, f"does not load: {describe(error)}")
+    def function(self, name: str) -> Callable[..., Any]:
+        """What a plugin offers as `rkpatch.NAME`: a command's job for Python, or an export."""
+        functions = [(command.name, command.function) for _, command in self.commands]
+        functions += [(getattr(item, "__name__", ""), item) for _, item in self.gather("rkpatch_exports", Callable)]
+        for known, function in functions:
+            if known == name and function:
+                return function
+        raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")
 
 
-def _unique(offered: list[tuple[Plugin, Any]], key: Callable[[Any], Hashable]) -> list[tuple[Plugin, Any]]:
-    """Of the things that share a key, a bundled one stays, or else the first."""
-    first: dict[Hashable, Any] = {}
-    for plugin, item in sorted(offered, key=lambda pair: not pair[0].is_bundled):
-        if first.setdefault(key(item), item) is not item:
-            plugin.blame(f"repeats the name {item.name}, so that {type(item).__name__.lower()} is left out")
-    return [(plugin, item) for plugin, item in offered if first[key(item)] is item]
+def _paths(files: Sequence[PathLike]) -> list[Path]:
+    return list(dict.fromkeys(map(Path, files)))
+
+
+def _rule_order(source: Source) -> int:
+    return 1 if source.plugin.is_bundled else 2 if source.trylast else 0
+
+
+def _pass_order(source: Source) -> int:
+    if source.plugin.is_bundled:
+        return 1
+    return 0 if source.tryfirst else 4 if source.trylast else 2 if source.plugin.rank is Rank.INSTALLED else 3
 
 
 def _choose(name: str, version: str | None, targets: Sequence[Target], problems: Sequence[str] = ()) -> Target:
@@ -194,12 +167,6 @@ def _choose(name: str, version: str | None, targets: Sequence[Target], problems:
     return releases[version]
 
 
-def _fail(plugin: Plugin, problem: str) -> None:
-    plugin.blame(problem)
-    if plugin.rank == LOOSE:  # the user asked for this one by name
-        raise UsageError(f"The plugin {plugin.origin} {problem}")
-
-
 def _guarded(plugin: Plugin, check: Check, node: Node) -> list[Finding]:
     try:
         found = list(check(node) or ())
@@ -208,44 +175,6 @@ def _guarded(plugin: Plugin, check: Check, node: Node) -> list[Finding]:
     except Decline:  # one that needs a shape which is not known has nothing to say
         return []
     except Exception as error:
-        _fail(plugin, f"fails in a check: {describe(error)}")
+        plugin.fail(f"fails in a check: {describe(error)}")
         return []
     return found
-
-
-def _import(path: Path) -> ModuleType:
-    module = ModuleType(f"rkpatch_loose_{path.stem}")
-    if path.suffix in functions.SUFFIXES:
-        rules = functions.function_rules(path)
-        vars(module)["rkpatch_rules"] = hooks.hookimpl(lambda: rules)
-    elif path.suffix == ".py":
-        module.__file__, sys.modules[module.__name__] = str(path.absolute()), module
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a loader would leave a __pycache__ there
-    else:
-        raise ValueError(f"--plugin takes a .py file, or ONNX functions in {' or '.join(functions.SUFFIXES)}")
-    return module
-
-
-def _check_hooks(module: object) -> None:
-    if (wanted := getattr(module, "RKPATCH_API", API_VERSION)) != API_VERSION:
-        raise ValueError(f"it wants plugin API {wanted!r}, and this rkpatch has {API_VERSION}; upgrade the older one")
-    known = [name for name in vars(hooks) if name.startswith("rkpatch_")]
-    members = dict(inspect.getmembers(module, inspect.isroutine))
-    options = {name: member.rkpatch_impl for name, member in members.items() if hasattr(member, "rkpatch_impl")}
-    marked = [option["specname"] or name for name, option in options.items()]
-    for name in marked:
-        if name not in known:
-            raise ValueError(f"there is no hook {name}{suggest(name, known)}")
-    if unmarked := [name for name in known if name in members and name not in options]:
-        raise ValueError(f"{unmarked[0]} lacks @rkpatch.hookimpl")
-    if not marked:
-        raise ValueError("it has no hook; return its rules from a function rkpatch_rules under @rkpatch.hookimpl")
-
-
-def describe(error: BaseException) -> str:
-    """A stranger's exception, with the place in the stranger's code."""
-    if isinstance(error, UsageError):
-        return str(error)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(__file__).parents[1])]
-    return summarize(error) + (f" ({outside[-1].filename}:{outside[-1].lineno})" if outside else "")

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node
 from rkpatch.opsets import inference
-from rkpatch.rewrite import sketches
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.guard import Guard
 from rkpatch.rewrite.journal import replace
@@ -36,10 +35,10 @@ class Engine:
         progress: Callable[[str], None] = lambda _: None,
         is_quantized: bool = False,
         *,
-        on_rewrite: OnRewrite | None = None,
+        on_rewrite: OnRewrite = lambda *_: None,
     ) -> None:
         self.legality, self.rules, self._progress = legality, rules, progress
-        self._recorder = recorder = Recorder(on_rewrite or sketches.first_of_each_kind())
+        self._recorder = recorder = Recorder(on_rewrite)
         self.rewrites, self.dropped, self.declines = recorder.rewrites, recorder.dropped, recorder.declines
         self._guard = Guard(legality, rules, forced, allowed_inexact, is_quantized)
         self._search = Search(legality, self._guard, recorder)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
+from rkpatch.extras import extra_attribute
 from rkpatch.ir.nodes import Node
 from rkpatch.rewrite.rules import Rule
-from rkpatch.rewrite.sketches import Box
 from rkpatch.target.findings import Cost
 from rkpatch.verify.replacement import Verdict
 
@@ -38,8 +39,10 @@ class Rewrite:
     error: float | None
     inexact: list[str]  # rules
     unverified: str | None  # why there was nothing to compare with
-    before: list[Box] = field(default_factory=list)  # drawn for the first of each kind
-    after: list[Box] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)  # the plugins' facts, as in `Report.extra`
+
+    def __getattr__(self, name: str) -> Any:
+        return extra_attribute(self, name)
 
     @property
     def kind(self) -> Hashable:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from rkpatch.ir.graph import Graph
-from rkpatch.job.job import Job
-from rkpatch.job.report import OutputError, Verification
 from rkpatch.opsets.inference import InvalidNode, misfit
 from rkpatch.runtime import execution
 from rkpatch.runtime.compare import NARROW, TOLERANCE, allowance, deviation, worst
@@ -24,30 +22,67 @@ FEW_BYTES = 1 << 12
 Results = list[dict[str, Any]]  # for each sample, the outputs by name
 
 
+class Samples(Protocol):
+    """What verification asks of a dataset. Its length is 0 if the user gave none."""
+
+    noise: Sample  # a raw sample that the model takes
+
+    def __len__(self) -> int: ...
+    def samples(self, most: int) -> Iterator[Sample]: ...
+    def normalize(self, raw: Sample) -> Sample: ...
+    def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample: ...
+
+
+@dataclass(frozen=True)
+class SplitOutput:
+    """A graph output that a pass replaced with several. Joined along `axis`, the `parts` give it."""
+
+    axis: int
+    parts: list[str]
+
+    def join(self, outputs: Mapping[str, Any]) -> np.ndarray:
+        return np.concatenate([outputs[part] for part in self.parts], self.axis)
+
+
+@dataclass
+class OutputError:
+    name: str
+    error: float | None  # the largest of any element, as a share of its channel's largest value
+
+
+@dataclass
+class Verification:
+    status: str = "unverified"  # or "passed", "inexact" (it moved by an accepted rewrite's error), "failed"
+    detail: str = ""
+    outputs: list[OutputError] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Step:
     """The graph as a pass or the rules left it."""
 
     name: str
     graph: Graph
+    split_outputs: Mapping[str, SplitOutput]
     excused: float = 0  # the error that its inexact rewrites may cause
 
 
 class Baseline:
-    def __init__(self, job: Job) -> None:
-        self._job, dataset = job, job.dataset
-        job.progress("Running the original")
-        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(job.noise)]
-        self._expected = self._run(job.original)
+    """The original's outputs."""
+
+    def __init__(self, original: Graph, dataset: Samples) -> None:
+        self._original, self._dataset = original, dataset
+        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(dataset.noise)]
+        self._expected = self._run(original, {})
         if not dataset and _has_nan(self._expected):  # the model may take only positive values
-            job.noise = dataset.raw_noise(low=0.05)
-            self.samples.insert(0, dataset.normalize(job.noise))
-            self._expected = self._run(job.original)
-        self._rounding = Rounding(job.original, self.samples)
+            dataset.noise = dataset.raw_noise(low=0.05)
+            self.samples.insert(0, dataset.normalize(dataset.noise))
+            self._expected = self._run(original, {})
+        self._rounding = Rounding(original, self.samples)
 
     def trials(self) -> list[Sample]:
         """For verifying single rewrites: the samples, and then noise, each draw also with the opposite sign."""
-        dataset = self._job.dataset
+        dataset = self._dataset
         noise = dataset.normalize(dataset.raw_noise(1))
         if sum(array.nbytes for array in noise.values()) > FEW_BYTES:
             return [*self.samples, noise]
@@ -60,7 +95,7 @@ class Baseline:
 
     def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:
         """The verdict on the last step, and the first step that is wrong, if one is."""
-        final = self._run(steps[-1].graph) if steps else self._expected
+        final = self._run(steps[-1].graph, steps[-1].split_outputs) if steps else self._expected
         failures = [result for result in (self._expected, final) if isinstance(result, CannotRun)]
         if len(failures) == 2 and failures[0].node.origin == failures[1].node.origin and failures[1].is_misfit:
             raise misfit(InvalidNode(final))
@@ -70,7 +105,7 @@ class Baseline:
         # Walk the steps: after an inexact one, or from the first that runs at all, that one is the measure.
         expected = self._expected
         for step in steps:
-            results = final if step is steps[-1] else self._run(step.graph)
+            results = final if step is steps[-1] else self._run(step.graph, step.split_outputs)
             outcome = self._compare(results, expected)
             error = worst([output.error for output in outcome.outputs]) or math.inf
             is_excused = isinstance(results, list) and error <= step.excused and _has_nan(results) <= _has_nan(expected)
@@ -85,16 +120,15 @@ class Baseline:
             return Verification("failed", str(final)), None
         return verification, None
 
-    def _run(self, graph: Graph) -> Results | CannotRun:
+    def _run(self, graph: Graph, split_outputs: Mapping[str, SplitOutput]) -> Results | CannotRun:
         names = [value.name for value in graph.outputs]
         try:
             results = [dict(zip(names, execution.run(graph, sample))) for sample in self.samples]
         except CannotRun as failure:
             return failure
         for outputs in results:
-            for name, (axis, parts) in self._job.joins.items():
-                if name not in outputs:
-                    outputs[name] = np.concatenate([outputs.pop(part) for part in parts], axis)
+            joined = {name: split.join(outputs) for name, split in split_outputs.items() if name not in outputs}
+            outputs |= joined
         return results
 
     def _compare(self, got: Results | CannotRun, expected: Results | CannotRun) -> Verification:
@@ -102,13 +136,13 @@ class Baseline:
             return Verification("unverified", f"there is nothing to compare with, since {expected}")
         if isinstance(got, CannotRun):
             return Verification("failed", str(got))
-        halves = [np.zeros(0, v.dtype) for v in self._job.original.values() if str(v.known_dtype) in NARROW]
+        halves = [np.zeros(0, v.dtype) for v in self._original.values() if str(v.known_dtype) in NARROW]
         allowed = allowance(TOLERANCE, [*halves[:1], *expected[0].values()])
         outputs = [
             OutputError(name, worst([deviation(a.get(name), b[name]) for a, b in zip(got, expected)]))
             for name in expected[0]
         ]
-        count, dataset = len(self.samples), self._job.dataset
+        count, dataset = len(self.samples), self._dataset
         detail = f"on {count} of the dataset's {len(dataset)} samples" if dataset else "on noise"
         if moved := [output for output in outputs if (output.error or 0) > allowed]:
             pairs = ((o.name, a.get(o.name), b[o.name]) for o in moved for a, b in zip(got, expected))

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import rkpatch
-from rkpatch import Builder, Feed, Graph, Job, Sample, Variable, redirect
+from rkpatch import Builder, Graph, Job, Sample, Variable, redirect
 from rkpatch_build.backend.interface import Backend, Variant
+from rkpatch_data import Feed, dataset_of
 
 ACCURACY_SAMPLES = 20  # samples on which accuracy is measured
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
@@ -19,17 +20,17 @@ TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
 
 def feeds_of(job: Job) -> list[Feed]:
     """Those of the patched model, whose inputs may be fewer than the original's, or of another type."""
-    feeds = {feed.name: feed for feed in job.dataset.feeds}
+    feeds = {feed.name: feed for feed in dataset_of(job).feeds}
     return [dataclasses.replace(feeds[value.name], dtype=value.dtype) for value in job.graph.inputs]
 
 
 def trial_samples(job: Job) -> list[int | None]:
     """Indices into the dataset; None stands for noise."""
-    return list(job.dataset.spread(ACCURACY_SAMPLES)) or [None]
+    return list(dataset_of(job).spread(ACCURACY_SAMPLES)) or [None]
 
 
 def raw_sample(job: Job, index: int | None) -> Sample:
-    return job.noise if index is None else job.dataset.raw(index)
+    return job.noise if index is None else dataset_of(job).raw(index)
 
 
 def write_input_files(
@@ -91,4 +92,4 @@ def _as_compiled(feed: Feed, job: Job) -> Feed:
 
 
 def _is_channels_last(feed: Feed, job: Job) -> bool:
-    return feed.channel_axis == 3 and job.dataset.takes_pictures(feed)
+    return feed.channel_axis == 3 and dataset_of(job).takes_pictures(feed)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rkpatch import Feed, Graph, LayerError, Progress, Registry, Target, UsageError, is_quantized, suggest
+from rkpatch import Graph, Progress, Registry, Target, UsageError, is_quantized, suggest
 from rkpatch_build.logs.diagnoses import Diagnosis
+from rkpatch_data import Feed
 
 
 def usual_quantization(target: Target) -> str | None:
@@ -75,6 +76,15 @@ class Task:
             [self.folder / f"result{index}_{number}.npz" for number in range(len(variant.trials))]
             for index, variant in enumerate(self.variants)
         ]
+
+
+@dataclass
+class LayerError:
+    """How far a quantized layer's result is from float, as a share of its norm."""
+
+    name: str
+    op: str
+    error: float
 
 
 @dataclass(frozen=True)

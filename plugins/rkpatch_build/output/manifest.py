@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from rkpatch import Feed, Job
+from rkpatch import Job
 from rkpatch_build.backend.input_files import feeds_of
 from rkpatch_build.backend.interface import Backend, Compiled
 from rkpatch_build.output.report import BuildReport
+from rkpatch_data import Feed, dataset_of
 
 MANIFEST_FORMAT = 1
 
@@ -25,7 +27,7 @@ def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: 
 
     def preparation(feed: Feed) -> dict[str, Any]:
         picture = (
-            {"channel_order": feed.channel_order, "resize": feed.resize} if job.dataset.takes_pictures(feed) else {}
+            {"channel_order": feed.channel_order, "resize": feed.resize} if dataset_of(job).takes_pictures(feed) else {}
         )
         return {"mean": feed.mean, "std": feed.std, **picture}
 
@@ -38,6 +40,6 @@ def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: 
         "normalized_by": "the model" if backend.normalizes else "the program",
         "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
-        "split_outputs": {name: {"axis": axis, "parts": parts} for name, (axis, parts) in job.joins.items()},
+        "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
         "changes": job.report.interface,
     }

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 
-from rkpatch import Report
+from rkpatch import Report, Section
 from rkpatch_build.backend.interface import Compiled, Layer, Problem
 from rkpatch_build.quantization.accuracy import OutputAccuracy
 
@@ -72,7 +72,7 @@ class BuildReport(Report):
         """Continue the report of patching. The two share their lists."""
         report = cls(**{each.name: getattr(patched, each.name) for each in fields(Report)}, precision=precision)
         report.command, report.toolkit_version = "build", toolkit_version
-        report.census = patched.census
+        report.census, report.extra = patched.census, patched.extra
         return report
 
     @property
@@ -80,6 +80,6 @@ class BuildReport(Report):
         """Those of all files."""
         return [problem for built in self.builds for problem in built.problems]
 
-    def sections(self) -> Iterator[tuple[str, list[str]]]:
-        for built in self.builds:
-            yield f"{built.file} ({self.precision}, toolkit {self.toolkit_version})", list(built.lines())
+    def describe_files(self) -> list[Section]:
+        settings = f"{self.precision}, toolkit {self.toolkit_version}"
+        return [Section(f"{built.file} ({settings})", list(built.lines())) for built in self.builds]

@@ -74,7 +74,7 @@ def _measure(jobs: Sequence[Job], results: Sequence[Sequence[Path]], built: Buil
     except OutputMismatch:
         built.problems.append(Problem("the compiled model lacks some graph outputs, or they have another size"))
         return []
-    built.samples = sum(len(job.dataset.spread(input_files.ACCURACY_SAMPLES)) for job in jobs)
+    built.samples = sum(min(len(job.dataset), input_files.ACCURACY_SAMPLES) for job in jobs)
     return [min(outputs, key=lambda o: (not o.collapsed, o.worst_cosine)) for outputs in zip(*by_shape)]
 
 
@@ -97,9 +97,10 @@ def _measure_shape(job: Job, files: Sequence[Path]) -> list[OutputAccuracy]:
         job.progress(f"Comparing sample {number} of {len(files)}")
         results = rkpatch.run(reference, job.dataset.normalize(input_files.raw_sample(job, index)))
         wanted = dict(zip((value.name for value in reference.outputs), results))
-        for name, (axis, parts) in job.joins.items():
+        for name, split in job.report.split_outputs.items():
             if name in wanted:
-                wanted |= zip(parts, np.split(wanted[name], np.cumsum([shapes[part][axis] for part in parts]), axis))
+                ends = np.cumsum([shapes[part][split.axis] for part in split.parts])
+                wanted |= zip(split.parts, np.split(wanted[name], ends, split.axis))
         with np.load(path) as simulated:
             pairs = list(zip(simulated.values(), (wanted[value.name] for value in job.graph.outputs)))
         if len(pairs) != len(meters) or any(got.size != expected.size for got, expected in pairs):

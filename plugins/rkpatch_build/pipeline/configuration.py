@@ -3,25 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from rkpatch import Options, Registry, Target, UsageError, is_quantized, suggest
 from rkpatch_build.backend.interface import Backend, Toolchain, backend_for, usual_quantization
 from rkpatch_build.toolchain.environments import choose_toolchain, external_toolchain
-
-
-@dataclass(frozen=True, kw_only=True)
-class BuildOptions:
-    """The keywords that `build` has and `apply` has not."""
-
-    algorithm: str | None
-    vendor_config: Mapping[str, Any]
-    min_cosine: float | None
-    timeout: float
-    ignore_memory: bool
-    partial: bool
 
 
 @dataclass(frozen=True)
@@ -29,7 +15,7 @@ class Configuration:
     """All that is decided before the model is read."""
 
     options: Options
-    build_options: BuildOptions
+    partial: bool
     registry: Registry
     target: Target
     backend: Backend
@@ -37,16 +23,16 @@ class Configuration:
     toolchain: Toolchain
 
 
-def configure(options: Options, build_options: BuildOptions) -> Configuration:
-    registry = Registry(options.plugin)
+def configure(options: Options, partial: bool) -> Configuration:
+    registry = Registry.current()
     target = registry.target(options.target, options.toolkit_version)
     backend = backend_for(target, registry)
     precision = _choose_precision(target, options)
-    _check_options(build_options, backend, precision)
+    _check_options(options, backend, precision)
     toolchain = external_toolchain(target) if backend.writes_kit else choose_toolchain(backend, options.toolkit_version)
     is_batched = target.calibrates_in_batches and backend.feeds_batches and is_quantized(precision)
     target = dataclasses.replace(target, calibrates_in_batches=is_batched)
-    return Configuration(options, build_options, registry, target, backend, precision, toolchain)
+    return Configuration(options, partial, registry, target, backend, precision, toolchain)
 
 
 def _choose_precision(target: Target, options: Options) -> str:
@@ -58,7 +44,7 @@ def _choose_precision(target: Target, options: Options) -> str:
     return precision
 
 
-def _check_options(options: BuildOptions, backend: Backend, precision: str) -> None:
+def _check_options(options: Options, backend: Backend, precision: str) -> None:
     algorithm, min_cosine = options.algorithm, options.min_cosine
     if algorithm is not None and algorithm not in backend.algorithms:
         raise UsageError(f"{backend.name} has no algorithm {algorithm}{suggest(algorithm, backend.algorithms)}.")

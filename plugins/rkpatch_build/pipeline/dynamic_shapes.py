@@ -30,7 +30,7 @@ def _candidates(jobs: Sequence[Job]) -> Iterator[Graph]:
         yield merged
     # A model that needs no rewrite keeps its own shape arithmetic, which the compiler folds for each shape.
     blockers = (item for job in jobs for item in job.report.obstacles if item.severity is Severity.BLOCKER)
-    if not any(blockers) and not any(job.joins for job in jobs):
+    if not any(blockers) and not any(job.report.split_outputs for job in jobs):
         yield jobs[0].original.copy()
 
 

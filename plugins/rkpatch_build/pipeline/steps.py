@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -21,13 +20,12 @@ from rkpatch_build.output.destination import CompiledFile, Destination
 from rkpatch_build.output.manifest import manifest
 from rkpatch_build.output.report import BuildReport, Built
 from rkpatch_build.pipeline.compile_loop import compile_and_measure
-from rkpatch_build.pipeline.configuration import BuildOptions, Configuration, configure
+from rkpatch_build.pipeline.configuration import Configuration, configure
 from rkpatch_build.pipeline.dynamic_shapes import shared_graph
 from rkpatch_build.quantization.mixed_precision import supports_mixed_precision
 from rkpatch_build.quantization.output_split import split_mixed_outputs
 from rkpatch_build.toolchain import memory
 
-TIMEOUT = 1800
 DOUBTFUL_COSINE = 0.98
 
 Shapes = Mapping[str, Sequence[int]]
@@ -47,30 +45,32 @@ def build(
     output: PathLike,
     *,
     input_shape: Shapes | Sequence[Shapes] = (),
-    algorithm: str | None = None,
-    vendor_config: Mapping[str, Any] | None = None,
-    min_cosine: float | None = None,
-    timeout: float = TIMEOUT,
-    ignore_memory: bool = False,
     partial: bool = False,
     progress: Progress = lambda _: None,
     **keywords: Any,
 ) -> BuildReport:
     """Patch a model, compile it with the vendor's toolchain, and write it with its manifest and the compiler's log.
 
-    `input_shape` may be a list of several sets of shapes. The other keywords are the fields of `Options`.
+    `input_shape` may be a list of several sets of shapes. The other keywords are the fields of `Options` and the
+    plugins' flags, such as `algorithm`, `vendor_config`, `min_cosine`, `timeout` and `ignore_memory`.
     Raises `UsageError` for bad input, and `Unfit` if the result would be useless; with `partial`, it is written first.
     """
-    build_options = BuildOptions(
-        algorithm=algorithm,
-        vendor_config=vendor_config or {},
-        min_cosine=min_cosine,
-        timeout=timeout,
-        ignore_memory=ignore_memory,
-        partial=partial,
-    )
-    config = configure(Options(**keywords), build_options)
-    destination = Destination(Path(output), inputs=[*rkpatch.data_files(model), *config.options.files])
+    path, model_files = Path(output), rkpatch.data_files(model)
+
+    def work(options: Options) -> BuildReport:
+        config = configure(options, partial)
+        return _build(config, model, input_shape, Destination(path, inputs=[*model_files, *options.files]), progress)
+
+    return rkpatch.run_command("build", Options(**keywords), [*model_files, path], work)
+
+
+def _build(
+    config: Configuration,
+    model: ModelSource,
+    input_shape: Shapes | Sequence[Shapes],
+    destination: Destination,
+    progress: Progress,
+) -> BuildReport:
     _check_memory_before_patching(config, model)
 
     jobs = _patch(config, model, input_shape, progress)
@@ -80,7 +80,7 @@ def build(
         log = Path(scratch, "log")
         files = _compile_files(config, plan, log, report, progress)
         destination.write_log(log, report)
-        if files and (partial or (report.ok and not report.problems)):
+        if files and (config.partial or (report.ok and not report.problems)):
             jobs[0].save_companions(destination.path, destination.inputs)  # first: no model is there without them
             destination.write_files(files, config.backend.suffix, report)
 
@@ -92,7 +92,7 @@ def build(
 
 def _check_memory_before_patching(config: Configuration, model: ModelSource) -> None:
     """Patching a large model takes long, so stop now if the compiler cannot even load its weights."""
-    if not config.build_options.ignore_memory:
+    if not config.options.ignore_memory:
         name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
         report = BuildReport("build", name, config.target.name, config.toolchain.version, precision=config.precision)
         memory.require_enough(config.backend, rkpatch.load(model), 0, report)
@@ -106,10 +106,10 @@ def _patch(
     skip = list(config.options.skip)
     if supports_mixed_precision(config.target, config.precision):
         skip.append(split_mixed_outputs.name)  # such outputs stay whole, in float16
-    options = dataclasses.replace(
-        config.options, precision=config.precision, skip=skip, dataset_has_other_shapes=len(shape_sets) > 1
+    options = config.options.replace(
+        precision=config.precision, skip=skip, dataset_has_other_shapes=len(shape_sets) > 1
     )
-    options_by_shape = (dataclasses.replace(options, input_shape=shapes) for shapes in shape_sets)
+    options_by_shape = (options.replace(input_shape=shapes) for shapes in shape_sets)
     return [
         rkpatch.patch(model, each, progress, registry=config.registry, target=config.target)
         for each in options_by_shape
@@ -121,7 +121,7 @@ def _start_report(config: Configuration, jobs: Sequence[Job]) -> BuildReport:
     version, profiled = config.toolchain.version, config.target.toolkit_version
     shown = next((job for job in jobs if not job.report.ok), jobs[0])
     report = BuildReport.from_patch(shown.report, version, config.precision)
-    if not report.ok and (not config.build_options.partial or report.verification.status == "failed"):
+    if not report.ok and (not config.partial or report.verification.status == "failed"):
         raise Unfit(report)
     if version != profiled:
         report.warnings.append(f"Toolkit {version} has no profile; that of {profiled} is used.")
@@ -151,17 +151,17 @@ def _compile_files(
     files = []
     for number, planned in enumerate(plan):
         samples = _count_calibration_samples(config, planned)
-        if not config.build_options.ignore_memory:
+        if not config.options.ignore_memory:
             memory.require_enough(config.backend, planned.jobs[0].graph, samples, report)
         task = _prepare_task(config, planned, log.with_name(str(number)), log, progress)
         built = Built(str(planned.path), [{v.name: list(v.shape) for v in job.graph.inputs} for job in planned.jobs])
         report.builds.append(built)
-        compiled = compile_and_measure(config.backend, task, planned.jobs, built, config.build_options.min_cosine)
+        compiled = compile_and_measure(config.backend, task, planned.jobs, built, config.options.min_cosine)
         if compiled.layer_errors:
-            report.layer_errors, report.layer_errors_from = compiled.layer_errors, "the vendor's simulator"
+            report.extra |= {"layer_errors": compiled.layer_errors, "layer_errors_from": "the vendor's simulator"}
         if compiled.file:
             files.append(CompiledFile(compiled.file, built, manifest(config.backend, planned.jobs, compiled, report)))
-        if built.problems and not config.build_options.partial:
+        if built.problems and not config.partial:
             break
     return files
 
@@ -187,11 +187,11 @@ def _prepare_task(config: Configuration, planned: PlannedFile, folder: Path, log
         toolchain=config.toolchain,
         folder=folder,
         log=log,
-        seconds=config.build_options.timeout,
+        seconds=config.options.timeout,
         progress=progress,
-        algorithm=config.build_options.algorithm,
-        settings=config.build_options.vendor_config,
-        takes_batches=all(job.holds_for_any_batch for job in planned.jobs),
+        algorithm=config.options.algorithm,
+        settings=config.options.vendor_config or {},
+        takes_batches=all(job.report.extra.get("holds_for_any_batch") for job in planned.jobs),
         diagnoses=all_diagnoses(config.registry),
         measures_layers=config.options.measure_layers and calibrates,
     )

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import rkpatch
-from rkpatch import Dataset, Options, Progress, Target, UsageError, suggest
+from rkpatch import Options, Progress, Target, UsageError, suggest
 from rkpatch_build.backend.interface import Compiled, Toolchain
 from rkpatch_build.logs.diagnoses import STATUSES
 from rkpatch_build.probe.catalogue import catalogue
 from rkpatch_build.probe.definitions import Example, Probe
 from rkpatch_build.probe.small_graph_compiler import Bench, Case
+from rkpatch_data import Dataset
 
 SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = (*STATUSES, "npu")

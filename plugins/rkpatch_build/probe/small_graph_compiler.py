@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Feed, Graph, Progress, Registry, Sample, Target, is_quantized
+from rkpatch import CannotRun, Graph, Progress, Registry, Sample, Target, is_quantized
 from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task, Toolchain, Variant, backend_for
 from rkpatch_build.logs.diagnoses import Diagnosis, all_diagnoses
 from rkpatch_build.toolchain.environments import choose_toolchain
+from rkpatch_data import Feed
 
 QUANTIZED_ERROR = 0.3
 

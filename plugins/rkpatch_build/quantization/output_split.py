@@ -33,7 +33,7 @@ def split_mixed_outputs(job: Job) -> bool:
             # Each part gets a node of its own, so that its name can say which channels it has.
             parts[output] = [_named(op, _part(op, output, gap.axis, span, mixed), output, span) for span in spans]
             names = [part.name for part in parts[output]]
-            job.joins[output.name] = (gap.axis, names)
+            job.report.split_outputs[output.name] = rkpatch.SplitOutput(gap.axis, names)
             listed = ", ".join(f"{part.name} {rkpatch.spell_shape(part.shape)}" for part in parts[output])
             job.report.interface.append(
                 f"output {output.name} is split along axis {gap.axis} into {listed}, since values up to "

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Graph, Job, LayerError, Sample, Stage, Value, graph_pass
-from rkpatch_build import usual_quantization
+from rkpatch import CannotRun, Graph, Job, Sample, Stage, Value, graph_pass
+from rkpatch_build import LayerError, usual_quantization
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 FUSED = ("Relu", "Clip")  # the tensor before these never leaves the NPU's accumulator
@@ -25,8 +25,9 @@ def estimate_layer_errors(job: Job) -> bool:
         job.progress("Estimating each layer's error")
         bits = 16 if "16" in precision else 8
         with contextlib.suppress(CannotRun):
-            job.report.layer_errors = list(_errors(job.graph, next(job.dataset.samples(1)), bits, precision == "int8"))
-            job.report.layer_errors_from = f"an estimate that rounds each layer's weights and result to {bits} bits"
+            errors = list(_errors(job.graph, next(job.dataset.samples(1)), bits, precision == "int8"))
+            method = f"an estimate that rounds each layer's weights and result to {bits} bits"
+            job.report.extra |= {"layer_errors": errors, "layer_errors_from": method}
     return False
 
 

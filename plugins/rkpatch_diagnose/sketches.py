@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from rkpatch.ir.nodes import Node, Value, spell_shape, upstream
+from rkpatch import Job, Node, Rewrite, StashKey, Value, spell_shape, upstream
 
 MOST = 16
+DRAWN = StashKey[frozenset[Hashable]]()
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,13 @@ class Box:
     sources: list[int]  # the earlier boxes that it reads
 
 
-def first_of_each_kind() -> Callable[[Any, Sequence[Node], Sequence[Node]], None]:
-    """An `on_rewrite` for the engine, which fills `before` and `after` of the first Rewrite of each kind."""
-    drawn: set[Hashable] = set()
-
-    def draw(rewrite: Any, replaced: Sequence[Node], made: Sequence[Node]) -> None:
-        if rewrite.kind not in drawn:
-            drawn.add(rewrite.kind)
-            rewrite.before, rewrite.after = sketch(replaced), sketch(made)
-
-    return draw
+def draw_first_of_kind(job: Job, rewrite: Rewrite, before: Sequence[Node], after: Sequence[Node]) -> None:
+    """Fill `before` and `after` of a rewrite's record. They stay empty if one of its kind has been drawn."""
+    drawn = job.stash.get(DRAWN, frozenset())
+    rewrite.extra |= {"before": [], "after": []}
+    if rewrite.kind not in drawn:
+        rewrite.extra |= {"before": sketch(before), "after": sketch(after)}
+        job.stash[DRAWN] = drawn | {rewrite.kind}
 
 
 def sketch(nodes: Sequence[Node]) -> list[Box]:

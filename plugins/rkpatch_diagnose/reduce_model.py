@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +13,19 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import Graph, ModelArgument, ModelSource, Options, PathLike, Progress, Registry, Report, Unfit
+from rkpatch import (
+    Graph,
+    ModelArgument,
+    ModelSource,
+    Options,
+    PathLike,
+    Progress,
+    Registry,
+    Report,
+    Section,
+    Unfit,
+    terminal,
+)
 from rkpatch_build import Bench, Problem, is_blocked
 from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, tables_of, weights_of
 
@@ -33,13 +45,19 @@ class ReduceReport(Report):
     kept: list[str] = field(default_factory=list)  # large constants, subgraphs and functions that stay as they are
     trials: int = 0
 
-    def sections(self) -> Iterator[tuple[str, list[str]]]:
-        if self.output:
-            yield "The failure", [self.failure]
-            yield f"The nodes that are left, after {self.trials} runs of the compiler", self.nodes[:50]
-            lines = [f"yours, since the failure needs them: {', '.join(self.real_weights)}"] * bool(self.real_weights)
-            lines += [f"kept as they are, and may be yours: {', '.join(self.kept)}"] * bool(self.kept)
-            yield "Weights", [*lines, "the others are random"] if lines else ["random; none is yours"]
+    def describe_piece(self) -> list[Section]:
+        if not self.output:
+            return []
+        weights = []
+        if self.real_weights:
+            weights.append(f"yours, since the failure needs them: {terminal.some(self.real_weights, 20)}")
+        if self.kept:
+            weights.append(f"kept as they are, and may be yours: {terminal.some(self.kept, 20)}")
+        return [
+            Section("The failure", [self.failure]),
+            Section(f"The nodes that are left, after {self.trials} runs of the compiler", self.nodes[:50]),
+            Section("Weights", [*weights, "the others are random"] if weights else ["random; none is yours"]),
+        ]
 
 
 def reduce(
@@ -54,8 +72,15 @@ def reduce(
 
     Raises `Unfit` if the model does not fail.
     """
-    options, path = Options(**keywords), Path(output)
-    registry = Registry(options.plugin)
+    path = Path(output)
+    files = [*rkpatch.data_files(model), path]
+    return rkpatch.run_command(
+        "reduce", Options(**keywords), files, lambda options: _reduce(model, path, options, timeout, progress)
+    )
+
+
+def _reduce(model: ModelSource, path: Path, options: Options, timeout: float, progress: Progress) -> ReduceReport:
+    registry = Registry.current()
     rkpatch.check_model_destination(path, [*rkpatch.data_files(model), *options.files])
     job = rkpatch.prepare(model, options, progress, registry=registry)
     bench = Bench.of(job.target, registry, options.toolkit_version, options.precision)

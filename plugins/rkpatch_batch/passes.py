@@ -48,7 +48,7 @@ def keep_batch_moves(job: Job) -> bool:
 
 
 def _work(graph: Graph) -> set[tuple[str, str, bool]]:
-    """The kinds of work that a graph does, apart from moves. Folding and fusing change it; merging repeats does not."""
+    """The kinds of work that a graph does, layout operators aside. Folding and fusing change it."""
     nodes = [(node, all(value.is_constant for value in node.reads)) for node in graph.nodes]
     return {
         (node.kind, repr(sorted(node.attrs.items())), is_constant)
@@ -99,9 +99,9 @@ def batch_agnostic(job: Job) -> bool:
             Obstacle(node.origin, node.kind, Severity.BLOCKER, f"{node.kind} assumes a batch of one", ["batch"])
             for node in tracer.rewritten
         ]
-    count = len(tracer.rewritten)
-    report.notes.append(f"batch: {count} node{'s' * (count != 1)} rewritten; batches of 2 and 3 equal their samples")
-    job.graph, job.holds_for_any_batch = graph, True
+    nodes = "1 node" if len(tracer.rewritten) == 1 else f"{len(tracer.rewritten)} nodes"
+    report.notes.append(f"batch: {nodes} rewritten; batches of 2 and 3 equal their samples")
+    job.graph, report.extra["holds_for_any_batch"] = graph, True
     return bool(tracer.rewritten)
 
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image
 
-from rkpatch.data.feeds import Feed, OtherShape, feeds_of
-from rkpatch.data.listing import PICTURES, list_samples
-from rkpatch.errors import UsageError
-from rkpatch.ir.nodes import Value, Variable
-from rkpatch.options.options import Options
-from rkpatch.runtime.execution import Sample
-from rkpatch.runtime.samples import noise
+from rkpatch import Flag, Job, Options, Sample, UsageError, Value, Variable, noise
+from rkpatch_data.feeds import Feed, OtherShape, feeds_of
+from rkpatch_data.sample_files import PICTURES, list_samples
 
 UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, Image.DecompressionBombError)
+OTHER_SHAPES = Flag(
+    "dataset_has_other_shapes", "Skip arrays of another shape, as a build for several shapes must.", python_only=True
+)
 
 
 class Dataset:
@@ -32,7 +33,12 @@ class Dataset:
         self._inputs, self.feeds = inputs, feeds_of(inputs, options)
         names = [feed.name for feed in self.feeds]
         self.entries = [] if options.dataset is None else list_samples(Path(options.dataset), names)
-        self._passes_over_shapes = options.dataset_has_other_shapes
+        self._skips_other_shapes = options.extra.get(OTHER_SHAPES.name)
+
+    @cached_property
+    def noise(self) -> Sample:
+        """A raw sample that the model takes, for use when the user gave none."""
+        return self.raw_noise()
 
     def check(self, progress: Callable[[str], None]) -> None:
         """Read every sample once, so that a bad one is named before the slow work."""
@@ -43,7 +49,7 @@ class Dataset:
                 self.raw(index)
                 fitting.append(entry)
             except UsageError as error:
-                if not (self._passes_over_shapes and isinstance(error.__cause__, OtherShape)):
+                if not (self._skips_other_shapes and isinstance(error.__cause__, OtherShape)):
                     raise
         self.entries = fitting
 
@@ -74,7 +80,7 @@ class Dataset:
             try:
                 sample[feed.name] = self._read(path, feed, position if len(files) < len(self.feeds) else 0)
             except UNREADABLE as error:
-                raise UsageError(f"Cannot use the sample {path}: {error}. Mend it, or take it out.") from error
+                raise UsageError(f"Cannot use the sample {path}: {error}. Fix it, or take it out.") from error
         return sample
 
     def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample:
@@ -95,3 +101,8 @@ class Dataset:
             if (key := next((key for key in keys if key in loaded), None)) is None:
                 raise ValueError(f"it has no array called {feed.name}, only {', '.join(loaded.files)}")
             return feed.from_array(loaded[key])
+
+
+def dataset_of(job: Job) -> Dataset:
+    """`job.dataset`, for a type checker. The core knows only the part of it that verification needs."""
+    return cast(Dataset, job.dataset)

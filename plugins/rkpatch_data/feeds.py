@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from rkpatch.errors import UsageError, suggest
-from rkpatch.ir.nodes import Value
-from rkpatch.options.options import Options, PerChannel
+from rkpatch import Options, UsageError, Value, suggest
+from rkpatch_data.channel_mean_value import mean_and_std
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LETTERBOX_GREY = 114  # as YOLO is trained
@@ -83,7 +82,7 @@ class Feed:
 def feeds_of(inputs: Sequence[Value], options: Options) -> list[Feed]:
     feeds = [Feed(v.name, v.shape, v.dtype, None, None, options.channel_order, options.resize) for v in inputs]
     channels = {f.name: f.shape[f.channel_axis] for f in feeds if f.channel_axis is not None and f.dtype.kind == "f"}
-    mean, std = _mean_and_std(options, channels)
+    mean, std = mean_and_std(options, channels)
     means, stds = _by_input(mean, channels, "--mean"), _by_input(std, channels, "--std")
     if any(value <= 0 for values in stds.values() for value in values):
         raise UsageError("--std must be above 0. For pictures scaled to between 0 and 1, it is 255.")
@@ -94,35 +93,7 @@ def feeds_of(inputs: Sequence[Value], options: Options) -> list[Feed]:
     return feeds
 
 
-def _mean_and_std(options: Options, channels: Mapping[str, int]) -> tuple[PerChannel, PerChannel]:
-    """The older toolkits write a mean for each channel and then one divisor, and part several inputs with #."""
-    text = options.channel_mean_value
-    plain: Any = options.mean.get("") if isinstance(options.mean, Mapping) else options.mean
-    if text is None and options.std is None and np.size(plain) == 4 and 4 not in channels.values():
-        text = " ".join(map(str, np.ravel(plain)))
-    elif text is None:
-        return options.mean, options.std
-    elif options.mean is not None or options.std is not None:
-        raise UsageError("--channel-mean-value says what --mean and --std say. Give one or the other.")
-    try:
-        rows = [[float(word) for word in part.replace(",", " ").split()] for part in text.split("#")]
-    except ValueError:
-        rows = []
-    means, stds = {}, {}
-    for (name, count), row in zip(channels.items(), rows * len(channels) if len(rows) == 1 else rows):
-        if len(row) == count + 1 or (count, len(row)) == (1, 4):  # grey pictures were given three means too
-            means[name], stds[name] = row[:count], row[-1:]
-    if not channels or len(means) != len(channels) or len(rows) > len(channels):
-        raise UsageError(
-            f"Cannot read '{text}' for the model's {len(channels)} inputs of pictures. "
-            "Write a mean for each channel and then the divisor, as in '128 128 128 128'."
-        )
-    if 0 < (least := min(stds.values())[0]) < 1:  # some toolkits multiply by it
-        raise UsageError(f"The last number of '{text}' divides here. To multiply by it, write {1 / least:.6g}.")
-    return means, stds
-
-
-def _by_input(given: PerChannel, channels: Mapping[str, int], flag: str) -> dict[str, tuple[float, ...]]:
+def _by_input(given: Any, channels: Mapping[str, int], flag: str) -> dict[str, tuple[float, ...]]:
     if given is None:
         return {}
     if not channels:

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from rkpatch.errors import UsageError
+from rkpatch import UsageError
 
 PICTURES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 ARRAYS = {".npy", ".npz"}

@@ -1,4 +1,4 @@
-"""`explain`: the cause of a vendor's error, and the command that mends it."""
+"""`explain`: the cause of a vendor's error, and the command that fixes it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def explain(
     log: str, *, model: PathLike | None = None, target: str | None = None, plugin: Sequence[PathLike] = ()
 ) -> list[Explanation]:
     """The known errors in the text of a log, in its order. With the model, each names its nodes."""
-    return _read_out(Log(log), Registry(plugin), model, target).errors
+    return _read_out(Log(log), Registry.current(plugin), model, target).errors
 
 
 @dataclass
@@ -119,8 +119,8 @@ def explain_command(
     plugin: PluginFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find the real error in a vendor's log, and the command that mends it."""
-    registry = Registry(plugin or ())
+    """Find the real error in a vendor's log, and the command that fixes it."""
+    registry = Registry.current(plugin or ())
     reading = _read_out(Log(_read(log)), registry, model, target)
     for problem in registry.problems:
         terminal.say(problem, "yellow", stderr=True)

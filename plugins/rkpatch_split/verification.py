@@ -1,0 +1,47 @@
+"""Check that the parts in a row compute what the whole model does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import rkpatch
+from rkpatch import TOLERANCE, Graph, Job, Obstacle, Sample, Severity, SplitOutput, Stage, graph_pass
+from rkpatch_split.parts import HOST_PARTS, HostParts, run_part, samples_of
+
+SAMPLES = 3
+
+
+@graph_pass(Stage.LAST, needed=True)
+def verify_parts(job: Job) -> bool:
+    """Run the parts in a row beside the whole model."""
+    if HOST_PARTS not in job.stash:
+        return False
+    host = job.stash[HOST_PARTS]
+    samples = samples_of(host.whole, SAMPLES)
+    rounding, errors, is_right = rkpatch.Rounding(host.whole.original, samples[:1]), [], True
+    for sample in samples:
+        known = sample | run_part(host.before, sample)
+        if all(known[value.name].shape == value.shape for value in job.graph.inputs):
+            wanted, patched = (
+                run_part(host.whole.original, sample),
+                _finish(host, job.graph, job.report.split_outputs, known),
+            )
+            errors += [rkpatch.deviation(patched[name], array) or 0 for name, array in wanted.items()]
+            if max(errors) > TOLERANCE:  # what the rules do to the NPU's part is verified as in any model
+                as_cut = _finish(host, job.original, {}, known)
+                is_right &= all(rounding.explains(name, as_cut[name], array) for name, array in wanted.items())
+    if not errors:
+        job.report.warnings.append("The parts are not verified together: no sample gives the NPU's part its shapes.")
+    elif is_right:
+        job.report.notes.append(f"end to end, the parts are within {max(errors):.1g} of the whole model")
+    else:
+        why, advice = f"the parts together are off by {max(errors):.2g}", "cut the model with --outputs"
+        job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=advice))
+    return False
+
+
+def _finish(host: HostParts, part: Graph, split_outputs: Mapping[str, SplitOutput], known: Sample) -> Sample:
+    """Go on from the host's first part to the model's outputs."""
+    known = known | run_part(part, known)
+    known |= {name: split.join(known) for name, split in split_outputs.items()}
+    return known | run_part(host.after, known)
