@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from rkpatch.cli.main import main
 from rkpatch.testing import make_model
+from rkpatch_cli.main import main
 from support import write_installed
 
 settings.register_profile(

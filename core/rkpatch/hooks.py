@@ -20,7 +20,7 @@ from rkpatch.plugin.plugin import hookspec
 from rkpatch.rewrite.records import Rewrite
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Check
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 from rkpatch.verify.model import Samples
 
 
@@ -69,9 +69,9 @@ def rkpatch_commands() -> Iterable[Command]:
     """Further commands."""
 
 
-@hookspec
-def rkpatch_exports() -> Iterable[Callable[..., Any]]:
-    """Functions and classes that programs reach as `rkpatch.NAME`."""
+@hookspec(firstresult=True)
+def rkpatch_read_profile(path: Path, find: Callable[[str], Target]) -> Target | None:
+    """The target that a file describes. `find` gives another target by its name."""
 
 
 @hookspec

@@ -1,22 +1,24 @@
 """Every name of the core that programs and plugins may use, as `rkpatch.NAME`."""
 
-from rkpatch.cli.model_command import JsonFlag, ModelArgument, PluginFlag, model_command
-from rkpatch.errors import Decline, UsageError, require, suggest
+# ruff: noqa: F401
+
+from rkpatch.errors import Decline, UsageError, describe, require, suggest
 from rkpatch.extras import StashKey
 from rkpatch.io.reader import ModelSource, data_files, load
 from rkpatch.io.writer import atomic_write, check_destination, check_model_destination, save
+from rkpatch.ir import schemas
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Constant, Node, Value, Variable, spell_shape, upstream
 from rkpatch.ir.op_kinds import ELEMENTWISE, RESHAPES
 from rkpatch.ir.patterns import Pattern
-from rkpatch.ir.protos import definition, to_graph, to_model
+from rkpatch.ir.protos import all_nodes, definition, to_graph, to_model
 from rkpatch.job.commands import Command
 from rkpatch.job.job import Companion, Draft, Job, Progress
 from rkpatch.job.passes import Pass, Stage, graph_pass
 from rkpatch.job.report import Obstacle, Report, Section, Unfit
 from rkpatch.opsets.inference import InvalidNode, fold, infer, misfit
 from rkpatch.options.flag import Flag
-from rkpatch.options.options import Options, PathLike
+from rkpatch.options.options import CORE_FLAGS, Options, PathLike
 from rkpatch.options.parsing import parse_shape
 from rkpatch.pipeline.api import apply, check
 from rkpatch.pipeline.driver import fit, patch
@@ -25,10 +27,9 @@ from rkpatch.pipeline.preparation import prepare
 from rkpatch.pipeline.registry import Registry
 from rkpatch.plugin.plugin import API_VERSION, hookimpl, hookspec
 from rkpatch.rewrite.builder import Builder
-from rkpatch.rewrite.functions import function_rules
+from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.guard import Endless, Faulty, attempt
 from rkpatch.rewrite.journal import redirect, replace
-from rkpatch.rewrite.opset_rewriter import OpsetRewriter
 from rkpatch.rewrite.records import Rewrite
 from rkpatch.rewrite.rules import Rule, rule, rules_in
 from rkpatch.runtime.compare import TOLERANCE, deviation
@@ -36,98 +37,9 @@ from rkpatch.runtime.execution import CannotRun, Sample, compute, run, stream
 from rkpatch.runtime.ranges import measure_ranges
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.runtime.samples import noise
+from rkpatch.target.conditions import Condition
 from rkpatch.target.findings import Check, Finding, Severity
+from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
-from rkpatch.target.profiles import Target, read_profile
+from rkpatch.target.target import Limit, Target
 from rkpatch.verify.model import SplitOutput
-
-__all__ = [
-    "API_VERSION",
-    "ELEMENTWISE",
-    "RESHAPES",
-    "TOLERANCE",
-    "Builder",
-    "CannotRun",
-    "Check",
-    "Command",
-    "Companion",
-    "Constant",
-    "Decline",
-    "Draft",
-    "Endless",
-    "Faulty",
-    "Finding",
-    "Flag",
-    "Graph",
-    "InvalidNode",
-    "Job",
-    "JsonFlag",
-    "ModelArgument",
-    "ModelSource",
-    "Node",
-    "Obstacle",
-    "OpsetRewriter",
-    "Options",
-    "Pass",
-    "PathLike",
-    "Pattern",
-    "PluginFlag",
-    "Progress",
-    "Registry",
-    "Report",
-    "Rewrite",
-    "Rounding",
-    "Rule",
-    "Sample",
-    "Section",
-    "Severity",
-    "SplitOutput",
-    "Stage",
-    "StashKey",
-    "Target",
-    "Unfit",
-    "UsageError",
-    "Value",
-    "Variable",
-    "apply",
-    "atomic_write",
-    "attempt",
-    "check",
-    "check_destination",
-    "check_model_destination",
-    "compute",
-    "data_files",
-    "definition",
-    "deviation",
-    "fit",
-    "fold",
-    "function_rules",
-    "graph_pass",
-    "hookimpl",
-    "hookspec",
-    "infer",
-    "is_quantized",
-    "load",
-    "measure_ranges",
-    "misfit",
-    "model_command",
-    "noise",
-    "parse_shape",
-    "patch",
-    "prepare",
-    "read_profile",
-    "redirect",
-    "replace",
-    "require",
-    "rule",
-    "rules_in",
-    "run",
-    "run_command",
-    "save",
-    "spell_shape",
-    "stream",
-    "suggest",
-    "to_graph",
-    "to_model",
-    "upstream",
-]

@@ -25,7 +25,7 @@ from rkpatch.runtime.compare import deviation
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import noise
 from rkpatch.target.legality import Legality
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 
 __all__ = ["check_declines", "check_rule", "make_model"]
 
@@ -125,7 +125,7 @@ def _force(
     others = [other for other in _installed_rules() if other.name != rule.name]
     legality = Legality(Target("onnx", unlisted="npu", custom="npu"), graph.opset)
     engine = Engine(legality, [dataclasses.replace(rule, bundled=True), *others], forced=[rule.name])
-    engine.mend(graph, [sample])
+    engine.run(graph, [sample])
     return graph, engine, sample
 
 

@@ -7,11 +7,12 @@ from rkpatch_acuity.backend import Acuity
 from rkpatch_acuity.diagnoses import DIAGNOSES
 from rkpatch_acuity.safe_names import part_similar_names
 from rkpatch_build import Diagnosis
+from rkpatch_profiles import read_profile
 
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
-    return [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    return [read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
 
 
 @rkpatch.hookimpl

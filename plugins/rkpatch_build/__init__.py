@@ -103,11 +103,6 @@ def rkpatch_flags() -> list[rkpatch.Flag]:
 
 
 @rkpatch.hookimpl
-def rkpatch_exports() -> list[type]:
-    return [LayerError]
-
-
-@rkpatch.hookimpl
 def rkpatch_sections(report: rkpatch.Report) -> list[rkpatch.Section]:
     return report.describe_files() if isinstance(report, BuildReport) else []
 

@@ -12,15 +12,16 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import JsonFlag, ModelArgument, PluginFlag, Registry, Report, UsageError, terminal
+from rkpatch import Registry, Report, UsageError, terminal
 from rkpatch_build.backend.interface import all_backends, find_backend
 from rkpatch_build.pipeline import steps
 from rkpatch_build.probe import profile_writer
 from rkpatch_build.probe.small_graph_compiler import Bench
 from rkpatch_build.toolchain import environments
+from rkpatch_cli.model_command import JsonFlag, ModelArgument, PluginFlag, model_command
 
 
-@rkpatch.model_command
+@model_command
 def build_command(
     model: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the compiled model.")],

@@ -20,8 +20,3 @@ def rkpatch_dataset(inputs: Sequence[rkpatch.Value], options: rkpatch.Options, p
     dataset = Dataset(inputs, options)
     dataset.check(progress)
     return dataset
-
-
-@rkpatch.hookimpl
-def rkpatch_exports() -> list[type]:
-    return [Dataset, Feed]

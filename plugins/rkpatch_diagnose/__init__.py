@@ -1,6 +1,6 @@
 """From a vendor's errors to the node at fault: `explain`, `reduce`, and the report as a page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,16 @@ from rkpatch_diagnose.explain_log import explain, explain_command
 from rkpatch_diagnose.layer_errors import estimate_layer_errors
 from rkpatch_diagnose.page import REPORT, check_page_path, write_page
 from rkpatch_diagnose.reduce_model import ReduceReport, reduce, reduce_command
-from rkpatch_diagnose.sketches import Box, draw_first_of_kind
+from rkpatch_diagnose.sketches import draw_first_of_kind
 
 
 @rkpatch.hookimpl
 def rkpatch_commands() -> list[Command]:
-    return [Command("explain", explain_command, explain), Command("reduce", reduce_command, reduce)]
-
-
-@rkpatch.hookimpl
-def rkpatch_exports() -> list[Callable[..., Any]]:
-    return [write_page, Box]
+    return [
+        Command("explain", explain_command, explain),
+        Command("reduce", reduce_command, reduce),
+        Command("write_page", None, write_page),
+    ]
 
 
 @rkpatch.hookimpl

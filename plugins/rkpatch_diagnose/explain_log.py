@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 import rkpatch
-from rkpatch import Graph, JsonFlag, PathLike, PluginFlag, Registry, Target, UsageError, terminal
+from rkpatch import Graph, PathLike, Registry, Target, UsageError, terminal
 from rkpatch_build import (
     NORMALIZED,
     Backend,
@@ -28,6 +28,7 @@ from rkpatch_build import (
     last_error,
     last_exception,
 )
+from rkpatch_cli.model_command import JsonFlag, PluginFlag
 
 MAX_BYTES = 50_000_000
 

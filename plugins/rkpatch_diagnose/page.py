@@ -61,7 +61,7 @@ def write_page(report: Report, path: PathLike) -> None:
 
 def _as_planned(report: Report) -> list[Layer]:
     """The patched graph's nodes, where the profile says that they run."""
-    return [Layer(node.name, node.op, node.place, "", weight_bytes=node.weight_bytes) for node in report.census]
+    return [Layer(node.name, node.op, node.place, "", weight_bytes=node.weight_bytes) for node in report.placement]
 
 
 def _by_device(layers: Sequence[Layer]) -> dict[str, Counter[str]]:

@@ -13,20 +13,9 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import (
-    Graph,
-    ModelArgument,
-    ModelSource,
-    Options,
-    PathLike,
-    Progress,
-    Registry,
-    Report,
-    Section,
-    Unfit,
-    terminal,
-)
+from rkpatch import Graph, ModelSource, Options, PathLike, Progress, Registry, Report, Section, Unfit, terminal
 from rkpatch_build import Bench, Problem, is_blocked
+from rkpatch_cli.model_command import ModelArgument, model_command
 from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, tables_of, weights_of
 
 TIMEOUT = 900
@@ -200,7 +189,7 @@ def _kind(problem: Problem) -> str:
     return re.sub(r"0x\w+|[\d.]+|'[^']*[\d/][^']*'", "", problem.cause)
 
 
-@rkpatch.model_command
+@model_command
 def reduce_command(
     model: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to save the piece.")],

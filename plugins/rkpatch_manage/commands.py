@@ -10,7 +10,8 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 
 import typer
 
-from rkpatch import JsonFlag, PluginFlag, Registry, UsageError, suggest, terminal
+from rkpatch import Registry, UsageError, suggest, terminal
+from rkpatch_cli.model_command import JsonFlag, PluginFlag
 from rkpatch_manage import packages, rule_details, scaffold
 
 

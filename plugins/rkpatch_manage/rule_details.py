@@ -14,7 +14,7 @@ from rkpatch import Registry, Rule, terminal
 
 def portrait(rule: Rule, registry: Registry) -> dict[str, Any]:
     plugin = next(plugin for plugin in registry.plugins if plugin.name == rule.plugin)
-    is_python = rule.function.__module__ != "rkpatch.rewrite.functions"
+    is_python = rule.function.__module__ != "rkpatch_functions"
     code = rule.function.__code__
     return {
         "name": rule.name,
@@ -43,7 +43,7 @@ def _use(rule: Rule) -> str:
     if not rule.is_harmless:
         return f"It may be off by {rule.tolerance:.2g}, so it needs --allow-inexact {rule.name}."
     if rule.tolerance:
-        error = "takes quantization out" if rule.dequantizes else f"may be off by {rule.tolerance:.2g}"
+        error = "removes quantization" if rule.dequantizes else f"may be off by {rule.tolerance:.2g}"
         return f"It {error}, so it is tried only where a node could not run otherwise."
     caution = "; in a quantized model, only where a node could not run otherwise" * rule.needs_float
     return f"It is exact, and is tried where the target has a finding{caution}."

@@ -7,6 +7,7 @@ from rkpatch_opset import changed_operators
 from rkpatch_opset.before_opset7 import read_legacy_forms
 from rkpatch_opset.conversion import respell
 from rkpatch_opset.subgraphs import respell_subgraphs
+from rkpatch_profiles import read_profile
 
 
 # First, so that a node that the output opset has in another form is never decomposed.
@@ -23,4 +24,4 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
-    return [rkpatch.read_profile(Path(__file__).with_name("onnx.toml"))]
+    return [read_profile(Path(__file__).with_name("onnx.toml"))]

@@ -7,7 +7,8 @@ import contextlib
 import onnx
 
 import rkpatch
-from rkpatch import Builder, Decline, Graph, InvalidNode, Job, Node, OpsetRewriter, Stage, graph_pass, require
+from rkpatch import Builder, Decline, Graph, InvalidNode, Job, Node, Stage, graph_pass, require
+from rkpatch_opset.subgraph_engine import OpsetRewriter
 
 SETTING_SIZE = 1024  # elements up to which an outer constant may be an argument, such as axes
 SCAN_AXES = ("scan_input_axes", "scan_output_axes")
@@ -22,7 +23,7 @@ def respell_subgraphs(job: Job) -> bool:
             with contextlib.suppress(Decline, InvalidNode):
                 _convert(job.graph, node, rewriter)
                 changed = True
-    for name, fault in {item.name: item.why for item in rewriter.dropped}.items():
+    for name, fault in rewriter.faults.items():
         if (warning := f"The rule {name} was dropped inside a subgraph: {fault}") not in job.report.warnings:
             job.report.warnings.append(warning)
     return changed

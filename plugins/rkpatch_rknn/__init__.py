@@ -7,6 +7,7 @@ from pathlib import Path
 
 import rkpatch
 from rkpatch_build import Backend, Diagnosis, find_toolchains
+from rkpatch_profiles import read_profile
 from rkpatch_rknn.backend import Rknn2
 from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
 from rkpatch_rknn.file_size import folded_time, long_kernel, repack_tall_inputs, tall_input
@@ -44,4 +45,4 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @functools.cache
 def _profiles() -> list[rkpatch.Target]:
-    return [rkpatch.read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    return [read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]

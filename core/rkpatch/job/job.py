@@ -18,7 +18,7 @@ from rkpatch.rewrite.rules import Rule
 from rkpatch.runtime.execution import Sample
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 from rkpatch.verify.model import Samples
 
 Progress = Callable[[str], None]  # is told what is being done

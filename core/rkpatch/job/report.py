@@ -84,7 +84,7 @@ class Report:
 
     def __post_init__(self) -> None:
         self.graph: Graph | None = None
-        self.census: list[Placed] = []  # the device placement of each node
+        self.placement: list[Placed] = []  # where each node runs
         self.extra: dict[str, Any] = {}  # the plugins' facts; each is also an attribute, and a key of the JSON
         self.added_sections: list[Section] = []
 

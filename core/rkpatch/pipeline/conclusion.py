@@ -12,7 +12,7 @@ from rkpatch.ir.nodes import spell_shape
 from rkpatch.job.job import Job
 from rkpatch.job.report import Obstacle
 from rkpatch.target.findings import Severity
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 
 
 def conclude(job: Job) -> None:

@@ -23,13 +23,12 @@ from rkpatch.pipeline.conclusion import conclude
 from rkpatch.pipeline.preparation import prepare
 from rkpatch.pipeline.registry import Registry
 from rkpatch.pipeline.run_pass import PassFailed, run_pass
-from rkpatch.plugin.plugin import Rank
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.runtime import ranges
 from rkpatch.runtime.execution import CannotRun
 from rkpatch.target.findings import Severity
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 from rkpatch.verify.model import Baseline, Step
 
 ROUNDS = 8  # of simplifying and rewriting; each may reveal work for the other
@@ -117,7 +116,7 @@ def _transform(job: Job, engine: Engine, baseline: Callable[[], Baseline]) -> li
         if job.dataset and not all(rule.bundled for rule in job.rules):  # no bundled rule asks for ranges
             with contextlib.suppress(CannotRun):
                 ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
-        if not engine.mend(job.graph, baseline().trials()):
+        if not engine.run(job.graph, baseline().trials()):
             break
         steps.append(
             Step(RULES, job.graph.copy(), dict(job.report.split_outputs), _excused_error(job, engine.rewrites[count:]))
@@ -158,8 +157,8 @@ def _account(job: Job, engine: Engine, before: Sequence[Obstacle]) -> None:
     report = job.report
     findings = {node: job.judge.findings(node) for node in job.graph.nodes}
     report.obstacles += obstacles.account(before, findings, engine)
-    report.census = obstacles.census(findings)
+    report.placement = obstacles.placement(findings)
     report.rewrites, report.dropped = engine.rewrites, [*report.dropped, *engine.dropped.values()]
-    loose = {plugin.name for plugin in job.plugins.plugins if plugin.rank is Rank.LOOSE}
+    loose = {plugin.name for plugin in job.plugins.plugins if plugin.is_loose}
     asked_for = [rule for rule in job.rules if rule.plugin in loose or rule.name in job.options.force]
     report.unused_rules = obstacles.unused_rules(asked_for, job.original, engine)

@@ -32,7 +32,7 @@ def as_given(graph: Graph, legality: Legality) -> list[Obstacle]:
     return found
 
 
-def census(findings: Mapping[Node, Sequence[Finding]]) -> list[Placed]:
+def placement(findings: Mapping[Node, Sequence[Finding]]) -> list[Placed]:
     """Where each node runs, and the weights that it is the first to read."""
     placed, seen = [], set[Value]()
     for node, found in findings.items():

@@ -18,7 +18,7 @@ from rkpatch.pipeline.only_and_skip import check_names, selected
 from rkpatch.pipeline.registry import Registry
 from rkpatch.pipeline.run_pass import PassFailed, run_pass
 from rkpatch.target.legality import Legality
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 
 
 def prepare(

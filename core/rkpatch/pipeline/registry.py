@@ -21,10 +21,10 @@ from rkpatch.options.flag import Flag
 from rkpatch.options.options import CORE_FLAGS, Options, PathLike
 from rkpatch.plugin.isolation import Source
 from rkpatch.plugin.manager import PluginManager, unique
-from rkpatch.plugin.plugin import Plugin, Rank
+from rkpatch.plugin.plugin import Plugin
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Check, Finding
-from rkpatch.target.profiles import Target, read_profile
+from rkpatch.target.target import Target
 
 RESERVED = {flag.name for flag in CORE_FLAGS} | {
     *("model", "output", "in_place", "partial", "progress", "extra", "files"),
@@ -108,7 +108,9 @@ class Registry(PluginManager):
         found = [(plugin, item) for plugin, item in offered if isinstance(item, Target)]
         for plugin, path in (pair for pair in offered if not isinstance(pair[1], Target)):
             try:
-                target = read_profile(Path(path), lambda parent: _choose(parent, None, [known for _, known in found]))
+                target = self._read_profile(
+                    Path(path), lambda parent: _choose(parent, None, [known for _, known in found])
+                )
                 found.append((plugin, target))
             except UsageError as error:
                 plugin.fail(f"has a faulty target: {error}")
@@ -117,8 +119,13 @@ class Registry(PluginManager):
     def target(self, name: str, toolkit_version: str | None = None) -> Target:
         """By name or by a profile's path: the given release of its toolkit, else the installed one, else the newest."""
         if name.lower().endswith(".toml"):
-            return read_profile(Path(name), lambda parent: self.target(parent, toolkit_version))
+            return self._read_profile(Path(name), lambda parent: self.target(parent, toolkit_version))
         return _choose(name, toolkit_version, self.targets, self.problems)
+
+    def _read_profile(self, path: Path, find: Callable[[str], Target]) -> Target:
+        if (target := self.hook.rkpatch_read_profile(path=path, find=find)) is None:
+            raise UsageError(" ".join([f"No plugin reads the profile {path}. Install rkpatch again.", *self.problems]))
+        return target
 
     def checks(self, target: Target, skipped: Sequence[str]) -> list[Check]:
         offered = self.gather("rkpatch_checks", Callable, target=target)
@@ -129,12 +136,10 @@ class Registry(PluginManager):
         return self.gather_named("rkpatch_commands", Command)
 
     def function(self, name: str) -> Callable[..., Any]:
-        """What a plugin offers as `rkpatch.NAME`: a command's job for Python, or an export."""
-        functions = [(command.name, command.function) for _, command in self.commands]
-        functions += [(getattr(item, "__name__", ""), item) for _, item in self.gather("rkpatch_exports", Callable)]
-        for known, function in functions:
-            if known == name and function:
-                return function
+        """A command's job for Python."""
+        for _, command in self.commands:
+            if command.name == name and command.function:
+                return command.function
         raise AttributeError(f"module 'rkpatch' has no attribute {name!r}")
 
 
@@ -149,7 +154,7 @@ def _rule_order(source: Source) -> int:
 def _pass_order(source: Source) -> int:
     if source.plugin.is_bundled:
         return 1
-    return 0 if source.tryfirst else 4 if source.trylast else 2 if source.plugin.rank is Rank.INSTALLED else 3
+    return 0 if source.tryfirst else 4 if source.trylast else 3 if source.plugin.is_loose else 2
 
 
 def _choose(name: str, version: str | None, targets: Sequence[Target], problems: Sequence[str] = ()) -> Target:

@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from rkpatch.errors import suggest
-from rkpatch.plugin.plugin import API_VERSION, PROJECT, Plugin, Rank, hookimpl
-from rkpatch.rewrite import functions
+from rkpatch.plugin.plugin import API_VERSION, PROJECT, Plugin, Rank
+
+LOADERS = "rkpatch.loaders"  # entry points, named for a suffix, that make a plugin of a file
 
 Loader = Callable[[], object]
 
@@ -33,16 +34,15 @@ def discover(files: Sequence[Path]) -> list[tuple[Plugin, Loader]]:
     return found
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path) -> object:
+    if path.suffix != ".py":
+        loaders = {f".{entry.name}": entry for entry in importlib.metadata.entry_points(group=LOADERS)}
+        if path.suffix not in loaders:
+            raise ValueError(f"--plugin takes a file that ends in {' or '.join(['.py', *loaders])}")
+        return loaders[path.suffix].load()(path)
     module = ModuleType(f"rkpatch_loose_{path.stem}")
-    if path.suffix in functions.SUFFIXES:
-        rules = functions.function_rules(path)
-        vars(module)["rkpatch_rules"] = hookimpl(lambda: rules)
-    elif path.suffix == ".py":
-        module.__file__, sys.modules[module.__name__] = str(path.absolute()), module
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a loader would leave a __pycache__ there
-    else:
-        raise ValueError(f"--plugin takes a .py file, or ONNX functions in {' or '.join(functions.SUFFIXES)}")
+    module.__file__, sys.modules[module.__name__] = str(path.absolute()), module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a loader would leave a __pycache__ there
     return module
 
 

@@ -36,6 +36,10 @@ class Plugin:
     def is_bundled(self) -> bool:
         return self.rank is Rank.BUNDLED
 
+    @property
+    def is_loose(self) -> bool:
+        return self.rank is Rank.LOOSE
+
     def warn(self, problem: str) -> None:
         if problem not in self.problems:
             self.problems.append(problem)
@@ -43,5 +47,5 @@ class Plugin:
     def fail(self, problem: str) -> None:
         """Something of it is left out. That is an error if the user asked for this plugin by name."""
         self.warn(problem)
-        if self.rank is Rank.LOOSE:
+        if self.is_loose:
             raise UsageError(f"The plugin {self.origin} {problem}")

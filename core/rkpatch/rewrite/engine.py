@@ -45,7 +45,7 @@ class Engine:
         self._verdicts: dict[Hashable, Verdict] = {}
         self._to_force = [rule for rule in rules if rule.name in forced]
 
-    def mend(self, graph: Graph, samples: Sequence[Sample]) -> bool:
+    def run(self, graph: Graph, samples: Sequence[Sample]) -> bool:
         """Rewrite until no chain of rules lowers the cost any more. Returns whether anything changed."""
         self._guard.watch(graph, Verifier([Trace(graph, sample) for sample in samples], self._verdicts))
         count = len(self.rewrites)

@@ -65,6 +65,8 @@ class Condition:
     `inside('Mul(x, Sigmoid(x))')` says whether the node is a part of that pattern.
     """
 
+    FUNCTIONS = FUNCTIONS  # those that it may call
+
     def __init__(self, text: str) -> None:
         self.text = text
         tree = ast.parse(" ".join(text.split()), mode="eval")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rkpatch.ir.nodes import Node
 from rkpatch.opsets.inference import is_miscounted
 from rkpatch.target.findings import Check, Cost, Finding, Severity
-from rkpatch.target.profiles import Target
+from rkpatch.target.target import Target
 
 
 @dataclass(frozen=True)

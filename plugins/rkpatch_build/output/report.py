@@ -72,7 +72,7 @@ class BuildReport(Report):
         """Continue the report of patching. The two share their lists."""
         report = cls(**{each.name: getattr(patched, each.name) for each in fields(Report)}, precision=precision)
         report.command, report.toolkit_version = "build", toolkit_version
-        report.census, report.extra = patched.census, patched.extra
+        report.placement, report.extra = patched.placement, patched.extra
         return report
 
     @property

@@ -21,6 +21,6 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # a large graph is millions of objects that all stay alive
 
-    from rkpatch.cli.app import run  # here, so that --version need not import ONNX
+    from rkpatch_cli.app import run  # here, so that --version need not import ONNX
 
     run(arguments)

@@ -11,9 +11,7 @@ from typing import Any
 
 import typer
 
-from rkpatch.errors import UsageError, suggest
-from rkpatch.options.options import CORE_FLAGS
-from rkpatch.pipeline.registry import Registry
+from rkpatch import CORE_FLAGS, Registry, UsageError, suggest
 
 FORMAT = 1
 

@@ -3,8 +3,8 @@ import shlex
 import pytest
 
 from rkpatch import Obstacle, Report, Severity
-from rkpatch.cli import report_view
 from rkpatch.rewrite.records import Rewrite
+from rkpatch_cli import report_view
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def hook(name, body):
         (SOFTSIGN.replace("softsign_as_division", "gelu"), "called ops:gelu"),
         (hook("targets()", "return [rkpatch.Target('vim3', toolkit_version='6.57.1')]"), "repeats the name vim3"),
         (hook("checks(target)", "return [lambda node: 1 / 0]"), "fails in a check"),
-        (hook("commands()", "return [rkpatch.Command('apply', print)]"), "cannot add apply"),
+        (hook("commands()", "return [rkpatch.Command('apply', print)]"), "repeats the name apply"),
         (
             hook("commands()", "def odd(x: int | str | list): ...\n    return [rkpatch.Command('odd', odd)]"),
             "cannot add odd",

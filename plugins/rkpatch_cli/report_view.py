@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rkpatch.job.report import Obstacle, Report
-from rkpatch.rewrite.records import Rewrite
+from rkpatch import Obstacle, Report, Rewrite
 from rkpatch.terminal import grouped, say, section, some
 
 MOST_ITEMS = 20  # in one section

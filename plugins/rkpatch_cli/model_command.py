@@ -11,15 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from rkpatch import terminal
-from rkpatch.cli import report_view
-from rkpatch.cli.recipes import use_recipe
-from rkpatch.io.writer import check_destination
-from rkpatch.job.report import Report, Unfit
-from rkpatch.options.flag import Flag
-from rkpatch.options.options import CORE_FLAGS, Options
-from rkpatch.pipeline.invocation import run_command
-from rkpatch.pipeline.registry import Registry
+from rkpatch import CORE_FLAGS, Flag, Options, Registry, Report, Unfit, check_destination, run_command, terminal
+from rkpatch_cli import report_view
+from rkpatch_cli.recipes import use_recipe
 
 
 def _annotation(flag: Flag) -> Any:

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Put the plugins' commands together, and run the one that is asked for."""
 
 from __future__ import annotations
 
@@ -6,37 +6,12 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from rkpatch import terminal
-from rkpatch.cli import recipes
-from rkpatch.cli.model_command import ModelArgument, model_command
-from rkpatch.errors import UsageError, summarize
-from rkpatch.job.commands import Command
-from rkpatch.job.report import Report
-from rkpatch.pipeline import api
-from rkpatch.pipeline.registry import Registry
-from rkpatch.plugin.plugin import Rank
-
-
-def check(model: ModelArgument, **options: Any) -> Report:
-    """List a model's unsupported operators and other problems, and whether `apply` fixes them. Changes nothing."""
-    return api.check(model, **options)
-
-
-def apply(
-    model: ModelArgument,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT", help="Where to save it.")] = None,
-    in_place: Annotated[bool, typer.Option("--in-place", help="Save it over MODEL.")] = False,
-    partial: Annotated[bool, typer.Option("--partial", help="Save it even if some nodes cannot be fixed.")] = False,
-    **options: Any,
-) -> Report:
-    """Rewrite a model to fit a chip, verify it, and save it. Needs no vendor software."""
-    if (output is None) != in_place:
-        raise UsageError("Say where to save the patched model: either with -o OUT, or with --in-place.")
-    return api.apply(model, output, in_place=in_place, partial=partial, **options)
+from rkpatch import Command, Registry, UsageError, describe, terminal
+from rkpatch_cli import recipes
 
 
 def _root(
@@ -47,20 +22,15 @@ def _root(
 
 def make_app(registry: Registry) -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    own = {"check": model_command(check), "apply": model_command(apply)}
-    for name, function in own.items():
-        app.command(name)(function)
     for plugin, command in registry.commands:
-        if plugin.rank is Rank.LOOSE:
+        if plugin.is_loose:
             continue
         try:
-            if command.name in own:
-                raise ValueError("rkpatch has a command of that name")
             if not plugin.is_bundled:  # Typer would fail on it at every command
                 typer.main.get_command(_with(command, typer.Typer()))
             _with(command, app)
         except Exception as error:
-            why = f"The plugin {plugin.name} ({plugin.origin}) cannot add {command.name}: {summarize(error)}"
+            why = f"The plugin {plugin.name} ({plugin.origin}) cannot add {command.name}: {describe(error)}"
             terminal.say(why, "yellow", stderr=True)
     return app
 

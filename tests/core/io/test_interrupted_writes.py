@@ -9,11 +9,11 @@ from support import assert_same_values
 
 LINEAR = "(float[1,256] x) => (float[1,256] y) { m = MatMul(x, w) y = Softsign(m) }"
 # Past this size a write fails, as on a full disk. Unless it is ignored, the signal kills the process in mid-write.
-CRAMPED = """import resource, signal, sys, rkpatch.cli.main
+CRAMPED = """import resource, signal, sys, rkpatch_cli.main
 signal.signal(signal.SIGXFSZ, signal.{})
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-rkpatch.cli.main.main(sys.argv[1:])"""
+rkpatch_cli.main.main(sys.argv[1:])"""
 
 
 @pytest.mark.parametrize("destination", [["-o", "out.onnx"], ["--in-place"]], ids=["earlier output", "in place"])

@@ -1,14 +1,11 @@
-"""A target: what one chip's toolchain takes, read from a profile."""
+"""A target: what one chip's toolchain takes."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import tomllib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -17,10 +14,8 @@ from rkpatch.errors import UsageError, suggest, summarize
 from rkpatch.ir import schemas
 from rkpatch.ir.nodes import Node
 from rkpatch.target.conditions import Condition, Scope
-from rkpatch.target.dry_run import dry_run
 from rkpatch.target.findings import Finding, Severity
 
-FORMAT = 1
 STATUSES: dict[str, tuple[Severity, str] | None] = {
     "npu": None,
     "cpu": (Severity.CPU, "runs on the CPU"),
@@ -42,6 +37,9 @@ class Limit:
     source: str = ""
     releases: Sequence[str] = ()  # of the toolkit, if it holds only for some
     profile: str = field(default="", compare=False)  # the file that states it
+
+    def __post_init__(self) -> None:
+        _check_statuses([self.status])
 
     def holds(self, scope: Scope) -> bool:
         try:
@@ -79,6 +77,9 @@ class Target:
     precisions: tuple[str, ...] = ("fp16", "int8")
     settings: Mapping[str, Any] = field(default_factory=dict)  # for the toolchain's backend
     installed: bool = False  # whether this release of the toolkit is on this machine
+
+    def __post_init__(self) -> None:
+        _check_statuses({*self.operators.values(), self.unlisted, self.custom})
 
     @functools.cached_property
     def _limits_by_op(self) -> dict[str, list[Limit]]:
@@ -125,88 +126,7 @@ class Target:
         yield Finding(severity, f"{worst[1]} {phrase}")
 
 
-def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Target:
-    """Read a target from a TOML file. One that `extends` another, by name or by path, states only what differs."""
-    try:
-        data = _read(path)
-        if included := data.pop("include", None):
-            data = _include(data, _read(path.parent / included))
-        base = Target(path.stem)
-        if parent := data.pop("extends", None):
-            base = find(parent) if find and not parent.endswith(".toml") else read_profile(path.parent / parent, find)
-        if data.pop("probed", False):  # new measurements replace all old ones; facts with a source stay
-            base = dataclasses.replace(base, operators={}, limits=tuple(item for item in base.limits if item.source))
-        return _extend(dataclasses.replace(base, name=path.stem), data)
-    except (OSError, ValueError, TypeError, SyntaxError, AttributeError, RecursionError) as error:
-        raise UsageError(f"Cannot read the target profile {path}: {error}. See docs/targets.md.") from error
-
-
-_parse = functools.lru_cache(64)(tomllib.loads)  # many profiles extend or include the same file
-
-
-def _read(path: Path) -> dict[str, Any]:
-    data = dict(_parse(path.read_text(encoding="utf-8-sig")))
-    if data.pop("format", FORMAT) > FORMAT:
-        raise ValueError("it is in a newer format; upgrade rkpatch")
-    return data | {"limits": [_limit(item, path) for item in data.get("limits", ())]}
-
-
-def _include(data: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    """Add the operators and limits that several chips share. The limits get the order that a probe writes."""
-    _expect_keys(shared, ["operators", "limits"])
-    if "operators" in data and "operators" in shared:
-        raise ValueError("both it and the file that it includes have [operators]")
-    limits = sorted(shared["limits"] + data["limits"], key=lambda limit: (limit.ops[:1], limit.when.text))
-    return shared | data | {"limits": limits}
-
-
-def _extend(base: Target, data: dict[str, Any]) -> Target:
-    _expect_keys(data, [item.name for item in dataclasses.fields(Target) if item.name != "installed"])
-    for key in data.keys() - {"operators", "limits", "cpu_operators", "precisions"}:
-        if type(data[key]) is not (kind := int if key == "max_ir_version" else type(getattr(base, key))):
-            raise ValueError(f"{key} must be of type {kind.__name__}")
-    operators = {op: status for status, ops in data.get("operators", {}).items() for op in _names(ops)}
-    limits = tuple(data["limits"])
-    restated = {(limit.ops, limit.when.text) for limit in limits}
-    inherited = tuple(limit for limit in base.limits if (limit.ops, limit.when.text) not in restated)
-    data |= {key: _names(data[key]) for key in data.keys() & {"cpu_operators", "precisions"}}
-    data |= {
-        "operators": {**base.operators, **operators},
-        "limits": inherited + limits,
-        "settings": {**base.settings, **data.get("settings", {})},
-    }
-    target = dataclasses.replace(base, **data)
-    _expect_keys([*operators.values(), *(limit.status for limit in limits), target.unlisted, target.custom], STATUSES)
-    if not target.precisions or not 1 <= target.min_opset <= target.max_opset <= schemas.NEWEST:
-        raise ValueError(f"it needs a precision, and min_opset and max_opset in order, from 1 to {schemas.NEWEST}")
-    return dataclasses.replace(target, name=target.name.lower())
-
-
-_condition = functools.cache(Condition)  # the chips of one vendor share most conditions
-
-
-def _limit(data: dict[str, Any], path: Path) -> Limit:
-    _expect_keys(data, ["ops", "when", "status", "form", "source", "releases"])
-    ops, when = _names(data.get("ops")), data.get("when", "True")
-    try:
-        condition = _condition(when)
-    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
-        raise ValueError(f"the limit for {', '.join(ops)} has the invalid condition `{when}`: {error}") from error
-    limit = Limit(**{"form": f"with {when}", **data, "ops": ops, "when": condition, "profile": str(path)})
-    try:
-        dry_run(condition, ops)
-    except (TypeError, AttributeError) as error:
-        raise ValueError(limit.explain(error)) from error
-    return limit
-
-
-def _names(ops: Any) -> tuple[str, ...]:
-    if not isinstance(ops, list) or not all(isinstance(op, str) for op in ops):
-        raise ValueError(f'names come as a list, such as ["Conv"], not as {ops!r}')
-    return tuple(ops)
-
-
-def _expect_keys(given: Any, known: Any) -> None:
-    for key in given:
-        if key not in known:
-            raise ValueError(f"{key} is unknown{suggest(key, known)}")
+def _check_statuses(statuses: Iterable[str]) -> None:
+    for status in statuses:
+        if status not in STATUSES:
+            raise ValueError(f"{status} is unknown{suggest(status, STATUSES)}")

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from rkpatch.errors import UsageError, require
-from rkpatch.io.reader import TEXT_SUFFIX
-from rkpatch.ir import schemas
-from rkpatch.ir.nodes import Node, Value
-from rkpatch.ir.protos import all_nodes
-from rkpatch.ir.schemas import DOMAINS
-from rkpatch.options.options import PathLike
-from rkpatch.rewrite.builder import Builder
-from rkpatch.rewrite.rules import Rule, rule
+from rkpatch import Builder, Node, PathLike, Rule, UsageError, Value, all_nodes, hookimpl, require, rule, schemas
 
-SUFFIXES = (TEXT_SUFFIX, ".onnx")
+
+def load_plugin(path: Path) -> SimpleNamespace:
+    """For `--plugin FILE.onnxtxt`."""
+    rules = function_rules(path)
+    return SimpleNamespace(rkpatch_rules=hookimpl(lambda: rules))
 
 
 def function_rules(path: PathLike) -> list[Rule]:
@@ -27,7 +24,7 @@ def function_rules(path: PathLike) -> list[Rule]:
     file = Path(path)
     try:
         functions = (
-            _parse(file.read_text(encoding="utf-8-sig")) if file.suffix == TEXT_SUFFIX else onnx.load(file).functions
+            _parse(file.read_text(encoding="utf-8-sig")) if file.suffix == ".onnxtxt" else onnx.load(file).functions
         )
         for function in functions:
             onnx.checker.check_function(function, _context(function), onnx.checker.LEXICAL_SCOPE_CONTEXT)
@@ -75,4 +72,4 @@ def _as_rule(function: onnx.FunctionProto, file: Path) -> Rule:
     replace.__name__ = function.name
     formula = function.doc_string or ", ".join(node.op_type for node in function.node)
     replace.__doc__ = f"{formula}\n\nFrom {file}:\n\n{onnx.printer.to_text(function)}"
-    return rule(function.name, domain="" if function.domain in DOMAINS else function.domain)(replace)
+    return rule(function.name, domain="" if function.domain in schemas.DOMAINS else function.domain)(replace)

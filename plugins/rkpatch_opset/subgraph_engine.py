@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rkpatch.ir.graph import Graph
-from rkpatch.ir.nodes import Node, Value
-from rkpatch.rewrite.engine import Engine
-from rkpatch.rewrite.records import Dropped
-from rkpatch.rewrite.rules import Rule
-from rkpatch.runtime.samples import noise
-from rkpatch.target.findings import Finding
-from rkpatch.target.legality import Legality
-from rkpatch.target.profiles import Target
+from rkpatch import Engine, Finding, Graph, Legality, Node, Rule, Target, Value, noise
 
 
 class _OpsetOnly(Legality):
@@ -30,9 +22,9 @@ class OpsetRewriter:
         """Each rewrite is verified on noise, if every input, or else its entry in `examples`, has a static shape."""
         like = {value.name: value if value.is_static else examples.get(value, value) for value in graph.inputs}
         can_run = all(value.is_static and value.known_dtype is not None for value in like.values())
-        self._engine.mend(graph, [{name: noise(value) for name, value in like.items()}] if can_run else [])
+        self._engine.run(graph, [{name: noise(value) for name, value in like.items()}] if can_run else [])
 
     @property
-    def dropped(self) -> list[Dropped]:
-        """The rules that were faulty."""
-        return list(self._engine.dropped.values())
+    def faults(self) -> dict[str, str]:
+        """Why each faulty rule was dropped."""
+        return {item.name: item.why for item in self._engine.dropped.values()}
