@@ -35,12 +35,16 @@ def _field(name: str) -> Any:
 
 
 class Graph(gs.Graph):
-    """A model. `shell` is its ModelProto without nodes, weights and types: all that rewriting leaves alone."""
+    """A model. `shell` is its ModelProto without nodes, weights and types: all that rewriting leaves alone.
 
-    nodes: list[Node] = _field("nodes")
-    inputs: list[Value] = _field("inputs")
-    outputs: list[Value] = _field("outputs")
-    opset: int = _field("opset")
+    Code in a file that imports `onnx_graphsurgeon` sees it as `gs.import_onnx` would give it; see the tutorial.
+    """
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+    opset: int
+    nodes, inputs, outputs, opset = map(_field, ("nodes", "inputs", "outputs", "opset"))
 
     _view: gs.Graph | None = None  # the same nodes in graphsurgeon's form, while a script works on them
     _is_edited = False  # by a script, since the last `sort`
