@@ -25,6 +25,7 @@ from rkpatch.pipeline.driver import fit, patch
 from rkpatch.pipeline.invocation import run_command
 from rkpatch.pipeline.preparation import prepare
 from rkpatch.pipeline.registry import Registry
+from rkpatch.plugin.manager import PluginManager
 from rkpatch.plugin.plugin import API_VERSION, hookimpl, hookspec
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.engine import Engine

@@ -21,7 +21,7 @@ QUIET_SECONDS = 5  # between lines of progress in a log
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text with no markup, and with control characters spelled out."""
+    """Text with no markup, and with control characters escaped."""
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
 
 

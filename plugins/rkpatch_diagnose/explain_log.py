@@ -37,7 +37,7 @@ MAX_BYTES = 50_000_000
 class Explanation:
     name: str
     cause: str
-    command: str  # empty if no command of rkpatch mends it
+    command: str  # empty if no command of rkpatch fixes it
     advice: str
     line: int
     text: str
@@ -62,10 +62,10 @@ class Reading:
 def _read_out(log: Log, registry: Registry, model: PathLike | None, target: str | None) -> Reading:
     graph, given = _shaped(rkpatch.load(model)) if model else None, registry.target(target) if target else None
     diagnoses, backends = all_diagnoses(registry), all_backends(registry)
-    sightings = log.diagnose(diagnoses)
-    unknown = _unknown_error(log, sightings, diagnoses)
+    matches = log.diagnose(diagnoses)
+    unknown = _unknown_error(log, matches, diagnoses)
     by_cause: dict[str, Explanation] = {}
-    for seen in sightings:
+    for seen in matches:
         if unknown and seen.diagnosis.is_vague and seen.diagnosis.is_warning:
             continue
         chip = given or _likeliest_chip(seen, log, registry)
@@ -78,18 +78,18 @@ def _read_out(log: Log, registry: Registry, model: PathLike | None, target: str 
         item = by_cause.setdefault(seen.cause, first)
         item.names += filter(None, [seen.facts.get("name")])
         item.nodes += [node for node in seen.nodes(graph, chip) if node not in item.nodes] if graph else []
-    is_known = any(not (unknown and seen.diagnosis.is_warning) for seen in sightings)
+    is_known = any(not (unknown and seen.diagnosis.is_warning) for seen in matches)
     return Reading(list(by_cause.values()), unknown, is_known)
 
 
-def _unknown_error(log: Log, sightings: Sequence[Sighting], diagnoses: Sequence[Diagnosis]) -> str:
-    """The last exception, unless a known error is in it or after it. With no sighting, any last line will do."""
-    if sightings:
+def _unknown_error(log: Log, matches: Sequence[Sighting], diagnoses: Sequence[Diagnosis]) -> str:
+    """The last exception, unless a known error is in it or after it. With no match, any last line will do."""
+    if matches:
         index = last_exception(log.lines)
         errors = [item for item in diagnoses if not item.is_warning]
-        if index is None or any(seen.line > index for seen in sightings if seen.diagnosis in errors):
+        if index is None or any(seen.line > index for seen in matches if seen.diagnosis in errors):
             return ""
-        if Log("\n".join(log.lines[index:])).diagnose(errors):  # a repeat, which has no sighting of its own
+        if Log("\n".join(log.lines[index:])).diagnose(errors):  # a repeat, which has no match of its own
             return ""
     return last_error("\n".join(log.lines))
 
@@ -160,10 +160,11 @@ def _show(item: Explanation, has_model: bool, has_target: bool) -> None:
     if item.nodes:
         terminal.say(f"  at the node {terminal.some(item.nodes)}")
     elif item.names:
-        terminal.say(f"  at the layer {terminal.some(item.names)}" + "; --model names its node" * (not has_model))
+        hint = "" if has_model else "; --model names its node"
+        terminal.say(f"  at the layer {terminal.some(item.names)}{hint}")
     if item.command:
         is_guess = not has_target and "CHIP" not in item.command
-        terminal.say(f"To mend it{', with your own chip as --target' * is_guess}:", "bold")
+        terminal.say("To fix it, with your own chip as --target:" if is_guess else "To fix it:", "bold")
         terminal.say(f"  {item.command}", "green")
     if NORMALIZED in item.command:
         terminal.say("MEAN and STD are those of your own script. Leave both out if it has none.")

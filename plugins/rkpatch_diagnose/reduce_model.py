@@ -1,4 +1,4 @@
-"""`reduce`: the least piece of a model that still fails in the real compiler in the same way."""
+"""`reduce`: the smallest piece of a model that still fails in the real compiler in the same way."""
 
 from __future__ import annotations
 
@@ -196,5 +196,5 @@ def reduce_command(
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="For each run of the compiler.")] = TIMEOUT,
     **options: Any,
 ) -> Report:
-    """Shrink a model that fails in the vendor's compiler to the least piece that fails in the same way."""
+    """Shrink a model that fails in the vendor's compiler to the smallest piece that fails in the same way."""
     return reduce(model, output, timeout=timeout, **options)

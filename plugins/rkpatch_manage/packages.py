@@ -35,7 +35,7 @@ def install(spec: str, editable: bool) -> list[dict[str, Any]]:
     if (package := _package_of(spec)) is None:
         if added := sorted(_installed() - before):
             _uv("uninstall", *added)
-        undone = f" Removed again: {', '.join(added)}." * bool(added)
+        undone = f" Removed again: {', '.join(added)}." if added else ""
         raise UsageError(
             f"{spec} is no plugin: it has no entry point in the group {SELF}.{undone} "
             "Check the name; `rkpatch plugins new` writes a package that has one."
@@ -75,7 +75,7 @@ def lasting_form(prefix: Path = Path(sys.prefix)) -> str:
 
 
 def _normal(spec: str) -> str:
-    """A folder or file that is here is meant, and not a stranger's package of its name."""
+    """A folder or file that is here is meant, and not a third-party package of its name."""
     path = Path(spec)
     with contextlib.suppress(RuntimeError):  # no such user
         path = path.expanduser()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import onnx
 
 import rkpatch
-from rkpatch import Builder, Job, Node, Obstacle, Severity, Stage, Value, graph_pass
+from rkpatch import Builder, Draft, Node, Obstacle, Severity, Stage, Value, graph_pass
 
 FIRST_RUNNABLE = 7
 
 
 @graph_pass(Stage.INTERFACE)
-def read_legacy_forms(job: Job) -> bool:
+def read_legacy_forms(job: Draft) -> bool:
     """Convert the oldest operators to opset 7, mainly those that broadcast along an axis."""
     graph = job.graph
     if graph.opset >= FIRST_RUNNABLE:

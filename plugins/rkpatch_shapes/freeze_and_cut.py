@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Constant, Job, Node, Stage, UsageError, Value, graph_pass, redirect, suggest
+from rkpatch import Constant, Draft, Node, Stage, UsageError, Value, graph_pass, redirect, suggest
 
 
 @graph_pass(Stage.INTERFACE)
-def freeze_inputs(job: Job) -> bool:
+def freeze_inputs(job: Draft) -> bool:
     """Turn the inputs named by `--input-value` into constants."""
     graph = job.graph
     for name, given in job.options.input_value.items():
@@ -46,7 +46,7 @@ def _frozen_value(value: Value, given: Any, pinned: Sequence[int] | None) -> np.
 
 
 @graph_pass(Stage.INTERFACE)
-def cut_outputs(job: Job) -> bool:
+def cut_outputs(job: Draft) -> bool:
     """End the graph at the tensors named by `--outputs`."""
     if not job.options.outputs:
         return False

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rkpatch import Graph, Job, Stage, UsageError, Value, graph_pass, spell_shape
+from rkpatch import Draft, Graph, Stage, UsageError, Value, graph_pass, spell_shape
 from rkpatch_shapes.freeze_and_cut import find_tensor
 from rkpatch_shapes.missing_shapes import ask_for_shapes
 
@@ -15,7 +15,7 @@ LENGTH_NAME = re.compile(r"seq|len|time|frame|step|token|height|width|^[thw]$", 
 
 
 @graph_pass(Stage.INTERFACE)
-def pin_shapes(job: Job) -> bool:
+def pin_shapes(job: Draft) -> bool:
     """Give every input a static shape: from `--input-shape`, or a batch of 1."""
     graph, given = job.graph, _given_shapes(job)
     for value in [value for value in graph.inputs if job.options.outputs and not value.readers]:
@@ -52,7 +52,7 @@ def pin_shapes(job: Job) -> bool:
     return True
 
 
-def _given_shapes(job: Job) -> dict[Value, tuple[int, ...]]:
+def _given_shapes(job: Draft) -> dict[Value, tuple[int, ...]]:
     inputs, given = job.graph.inputs, {}
     for name, shape in job.options.input_shape.items():
         if not name and len(inputs) != 1:

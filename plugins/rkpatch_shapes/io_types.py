@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import rkpatch
-from rkpatch import Builder, Graph, Job, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
+from rkpatch import Builder, Draft, Graph, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
 from rkpatch_shapes.float32 import FLOAT, is_other_float
 from rkpatch_shapes.sequences import without_container
 
@@ -14,7 +14,7 @@ LAYOUT_OPS = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squ
 
 
 @graph_pass(Stage.INTERFACE)
-def require_optional_inputs(job: Job) -> bool:
+def require_optional_inputs(job: Draft) -> bool:
     """An optional tensor among the inputs becomes one that is always given."""
     for value in job.graph.inputs:
         held = value.info and value.info.type.optional_type.elem_type
@@ -34,7 +34,7 @@ def require_optional_inputs(job: Job) -> bool:
 
 
 @graph_pass(Stage.INTERFACE)
-def retype_ends(job: Job) -> bool:
+def retype_ends(job: Draft) -> bool:
     """An input or output of a type that the target cannot take becomes float32, or int32 for an output of bytes."""
     graph = job.graph
     for value in graph.inputs:
@@ -52,7 +52,7 @@ def _cast(graph: Graph, x: Value, y: Value) -> Node:
     return Node("Cast", [x], [y], {"to": to}, name=f"{y.name}/Cast", opset=graph.opset, library=graph.library)
 
 
-def _cannot_cast(job: Job, source: np.dtype, to: np.dtype) -> bool:
+def _cannot_cast(job: Draft, source: np.dtype, to: np.dtype) -> bool:
     """A target supports a type for a graph input or output if it supports a Cast there."""
 
     def is_blocked(*dtypes: np.dtype) -> bool:
@@ -62,7 +62,7 @@ def _cannot_cast(job: Job, source: np.dtype, to: np.dtype) -> bool:
     return source != to and is_blocked(source, to) and not is_blocked(FLOAT, FLOAT)
 
 
-def _retype_input(job: Job, value: Value) -> None:
+def _retype_input(job: Draft, value: Value) -> None:
     was = value.dtype
     if is_other_float(value) and not value.is_output:
         _cast(job.graph, value, _stand_in(job.graph, value))
@@ -74,7 +74,7 @@ def _retype_input(job: Job, value: Value) -> None:
         _report(job, value, "input", f"is {was}", "is now float32", retype_ends.name)
 
 
-def _retype_output(job: Job, value: Value) -> None:
+def _retype_output(job: Draft, value: Value) -> None:
     was, maker = value.dtype, value.producer
     assert maker is not None
     if is_other_float(value):
@@ -108,7 +108,7 @@ def _path_to_casts(value: Value) -> list[Value] | None:
     return None if any(item.is_output for item in path) else path
 
 
-def _report(job: Job, value: Value, side: str, was: str, now: str, fixed_by: str) -> None:
+def _report(job: Draft, value: Value, side: str, was: str, now: str, fixed_by: str) -> None:
     job.report.interface.append(f"{side} {value.name} {was}, and {now}")
     why = f"the {side} {value.name} {was}"
     job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, mended_by=[fixed_by]))

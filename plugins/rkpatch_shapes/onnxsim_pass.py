@@ -29,7 +29,7 @@ class SimplifierFailed(Exception):
 
 
 @graph_pass(Stage.INTERFACE)
-def start_onnxsim(job: Job) -> bool:
+def start_onnxsim(job: rkpatch.Draft) -> bool:
     """Start onnxsim early: its import takes seconds, which can pass during other work."""
     if len(job.graph.nodes) > 1 and onnxsim.name not in job.options.skip:
         _worker()

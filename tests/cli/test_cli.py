@@ -136,12 +136,15 @@ def test_a_broken_loose_plugin_is_explained(source, words, cli, tmp_path):
     assert (outcome.status, words in outcome.err) == (2, True)
 
 
-def test_help_imports_no_runtime():
-    trace = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "rkpatch", "--help"], capture_output=True, text=True
-    )
-    assert trace.returncode == 0
-    assert not {"onnxruntime", "onnxsim"} & {line.split("|")[-1].strip() for line in trace.stderr.splitlines()}
+@pytest.mark.parametrize(
+    ("flag", "slow"), [("--help", {"onnxruntime", "onnxsim"}), ("--version", {"onnx", "onnxruntime", "numpy"})]
+)
+def test_help_and_version_leave_out_slow_imports(flag, slow):
+    script = "import atexit, runpy, sys; atexit.register(lambda: print(*sys.modules)); runpy.run_module('rkpatch')"
+    words = subprocess.run(
+        [sys.executable, "-c", script, flag], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert ("rkpatch_cli.main" in words, slow & set(words)) == (True, set())
 
 
 def test_no_output_replaces_another_input(cli, tmp_path):

@@ -117,6 +117,7 @@ def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Those nodes, and the nodes of their subgraphs."""
     for node in nodes:
         yield node
         for body in subgraphs(node):

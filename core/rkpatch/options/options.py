@@ -94,4 +94,6 @@ class Options:
         return [Path(item) for item in named if isinstance(item, (str, os.PathLike))]
 
 
-CORE_FLAGS = [Flag(field.name, **field.metadata) for field in dataclasses.fields(Options) if field.metadata]
+CORE_FLAGS = [
+    Flag(field.name, **field.metadata) for field in dataclasses.fields(Options) if field.metadata
+]  # one for each field

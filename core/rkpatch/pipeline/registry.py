@@ -35,7 +35,7 @@ _in_use: ContextVar[Registry | None] = ContextVar("registry", default=None)
 
 
 class Registry(PluginManager):
-    """The installed plugins, with those in `files`, and what they register."""
+    """The installed plugins, with those in `files`, and what they register. It is a `PluginManager` too."""
 
     def __init__(self, files: Sequence[PathLike] = ()) -> None:
         self._files = _paths(files)

@@ -135,6 +135,8 @@ def test_the_examples_of_the_plugins_page(tmp_path, installed, cli):
     assert cli("count", TINY).out == "5\n"
     assert cli("apply", TINY, "--target", "mychip", "-o", "out.onnx", "--json").json["warnings"] == []
     assert "Softsign" not in ops_of(tmp_path / "out.onnx")
+    assert "Count\n  1 nodes\n" in cli("check", TINY, "--target", "onnx", "--count-op", "Softsign").out
+    assert not any(rule.tolerance for rule in rkpatch.Registry().rules)
 
 
 def test_a_plugins_profile_extends_a_bundled_target(installed, tmp_path):
