@@ -49,9 +49,10 @@ def outline(statement, lines):
             else f"def {statement.name}({ast.unparse(statement.args)}) -> {returns}"
         )
     if isinstance(statement, ast.AnnAssign) and ast.unparse(statement).partition(" = ")[2].startswith("_"):
-        flag = next((flag for flag in rkpatch.CORE_FLAGS if flag.name == statement.target.id), None)
-        if flag and statement.col_offset:  # a field of Options: its help says more than its declaration
-            return f"{flag.name}: {ast.unparse(statement.annotation)}  # {flag.help}"
+        field = f"{statement.target.id}: {ast.unparse(statement.annotation)}"  # without its private declaration
+        if "class Options:" in lines:
+            return f"{field}  # {next(flag.help for flag in rkpatch.CORE_FLAGS if flag.name == statement.target.id)}"
+        return field if statement.col_offset else lines[statement.lineno - 1]
     if not isinstance(statement, ast.ClassDef):
         return textwrap.dedent("\n".join(lines[statement.lineno - 1 : statement.end_lineno]))
     members = []

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -77,7 +79,7 @@ class _ModelCommand:
             _trace_rules()
         shared = {flag.name: flag.read(given.get(flag.name)) for flag in self._flags}
         files = [path for path in (config, *own.values()) if isinstance(path, Path)]
-        with terminal.progress() as progress:
+        with terminal.progress() as progress, contextlib.redirect_stdout(sys.stderr):  # a plugin may print
 
             def work(options: Options) -> Report:
                 return self._function(progress=progress, **own, **{name: getattr(options, name) for name in shared})

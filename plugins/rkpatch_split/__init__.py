@@ -13,7 +13,7 @@ def rkpatch_flags() -> list[rkpatch.Flag]:
     return [rkpatch.Flag("split", "Give the host what the NPU cannot run.", panel="The model")]
 
 
-@rkpatch.hookimpl
+@rkpatch.hookimpl(tryfirst=True)  # the user asked for it, so no other plugin's choice may hide it
 def rkpatch_prepare(graph: Graph, options: Options, prepare: Prepare) -> Job | None:
     if options.split and {"split", verify_parts.name} & set(options.skip):
         raise rkpatch.UsageError("--split cannot do without its own plugin. Leave out one of --split and --skip.")

@@ -29,7 +29,8 @@ def companions(job: Job) -> list[Companion]:
         ],
         "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
     }
-    return [Companion(BEFORE, host.before), Companion(AFTER, host.after), Companion(PLAN, json.dumps(plan, indent=2))]
+    text = json.dumps(plan, indent=2)
+    return [Companion(BEFORE, host.before), Companion(AFTER, host.after), Companion(PLAN, text, is_needed=True)]
 
 
 def _facts(values: Sequence[Value]) -> list[dict[str, object]]:

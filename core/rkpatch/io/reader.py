@@ -75,7 +75,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Extent]]:
 
 def data_files(source: ModelSource) -> set[Path]:
     """The files that a model is read from."""
-    if isinstance(source, onnx.ModelProto):
+    if isinstance(source, (onnx.ModelProto, Graph)):
         return set()
     path = Path(source)
     try:

@@ -68,9 +68,9 @@ def is_large(value: Value) -> bool:
     return value.is_constant and is_native(value.dtype) and value.nbytes >= LARGE
 
 
-def save(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> None:
+def save(graph: Graph, path: Path | str, limit: int = PROTOBUF_LIMIT) -> None:
     """Write one file, or, past protobuf's limit, a model and a data file beside it."""
-    model = protos.to_model(graph, leave_out=is_large)
+    model, path = protos.to_model(graph, leave_out=is_large), Path(path)
     large = {value.name: value for value in graph.values() if isinstance(value, Constant) and is_large(value)}
     if model.ByteSize() + sum(map(_length, large.values())) > limit:
         _write_external_data(model, large, path)

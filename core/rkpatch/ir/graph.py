@@ -135,6 +135,9 @@ class Graph(gs.Graph):
         inputs, outputs = twins_of(self.inputs), twins_of(self.outputs)
         return Graph(nodes, inputs, outputs, opset=self.opset, library=self.library, shell=self.shell)
 
+    def __deepcopy__(self, _: object) -> Graph:
+        return self.copy()
+
     def _compute_constant_outputs(self) -> None:
         """A weight that is a graph output gets an Identity node, which a target can check and a rule can replace."""
         results: dict[Value, Value] = {}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import Counter
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,9 @@ def is_script(caller: FrameType) -> bool:
     if (imports := _imports_by_file.get(code.co_filename)) is None:
         items = list(names.values())
         modules = [item.__name__ for item in items if isinstance(item, ModuleType)]
-        modules += [item.__module__ for item in items if isinstance(item, type)]
+        modules += [item.__module__ for item in items if isinstance(item, (type, FunctionType))]
         is_core = names.get("__name__", "").startswith("rkpatch.")
-        imports = not is_core and any(module.startswith(gs.__name__) for module in modules)
+        imports = not is_core and any(str(module).startswith(gs.__name__) for module in modules)
         if not code.co_filename.startswith("<"):  # text given to `exec` has no file name of its own
             _imports_by_file[code.co_filename] = imports
     return (imports or gs.__name__ in code.co_names) and make_node.get(None) is None
@@ -43,6 +43,28 @@ def is_script(caller: FrameType) -> bool:
 def is_rkpatch(caller: FrameType) -> bool:
     """Whether this is the core, or a plugin's package."""
     return (caller.f_globals.get("__package__") or "").startswith("rkpatch")
+
+
+class _Shape(list[Any]):
+    """A list, as in graphsurgeon, that also works where a pass expects rkpatch's tuple."""
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == (list(other) if isinstance(other, (list, tuple)) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Shape(super().__getitem__(index)) if isinstance(index, slice) else super().__getitem__(index)
+
+    def __add__(self, other: Any) -> _Shape:
+        return _Shape([*self, *other])
+
+    def __radd__(self, other: Any) -> _Shape:
+        return _Shape([*other, *self])
 
 
 class _ScriptVariable(Variable):
@@ -57,7 +79,7 @@ class _CopyOnRead(LazyValues):
     """Copies of a graph share their weights, so a script gets its own array, and only when it asks for one."""
 
     def __init__(self, data: np.ndarray | Stored) -> None:
-        self.data, self.shape, self.dtype, self.nbytes = data, list(data.shape), data.dtype, data.nbytes
+        self.data, self.shape, self.dtype, self.nbytes = data, _Shape(data.shape), data.dtype, data.nbytes
 
     @property
     def tensor(self) -> onnx.TensorProto:
@@ -122,7 +144,7 @@ def _show_tensor(value: Any, opset: int, library: Library) -> Node | None:
         holder = Node("Constant", [], [value], attrs, name=value.data.node, opset=opset, library=library)
     if holder or type(value) is Variable:
         value.__class__, value.type = _ScriptVariable, "tensor_type"
-        value.dtype, value.shape = value.known_dtype, None if value.known_shape is None else list(value.known_shape)
+        value.dtype, value.shape = value.known_dtype, None if value.known_shape is None else _Shape(value.known_shape)
     return holder
 
 

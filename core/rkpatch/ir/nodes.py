@@ -34,6 +34,11 @@ def _is_fixed(shape: Dims) -> bool:
     return all(isinstance(size, int) for size in shape)
 
 
+def _refuse_in_a_rule() -> None:
+    if make_node.get(None):
+        raise TypeError("a rule may not change a tensor; it returns new ones")
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def build(self: Value, other: Any) -> Value:
         operands = (other, self) if reflected else (self, other)
@@ -83,6 +88,11 @@ class Value(gs.Tensor):
         if not self.is_static:
             raise Decline(f"the shape of {self.name} is not fixed")
         return self.known_shape  # type: ignore[return-value]
+
+    @shape.setter
+    def shape(self, shape: Sequence[int | str | None] | None) -> None:
+        _refuse_in_a_rule()
+        self.known_shape = None if shape is None else tuple(shape)
 
     @property
     def dtype(self) -> np.dtype:
@@ -153,6 +163,12 @@ class Constant(Value, gs.Constant):
         view = (self.data.load() if isinstance(self.data, Stored) else self.data).view()
         view.flags.writeable = False
         return view
+
+    @values.setter
+    def values(self, array: np.ndarray) -> None:
+        _refuse_in_a_rule()
+        self.data = self._values = array = np.asarray(array)
+        self.known_dtype, self.known_shape = array.dtype, array.shape
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from rkpatch.extras import Stash
 from rkpatch.io import writer
@@ -24,11 +23,19 @@ from rkpatch.verify.model import Samples
 Progress = Callable[[str], None]  # is told what is being done
 
 
-class Companion(NamedTuple):
+@dataclass(frozen=True)
+class Companion:
     """A file to write beside the output."""
 
     suffix: str  # takes the place of the output's own
-    content: Graph | str | None  # None if this run has no such file, so that one from an earlier run is named
+    content: Graph | str | bytes | None  # None if this run has no such file; one from an earlier run is then named
+    is_needed: bool = False  # whether the output is incomplete without it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.content, Graph | str | bytes | None):
+            raise TypeError(f"the content of {self.suffix} must be a Graph, text or bytes")
+        if not self.suffix or Path(f"a{self.suffix}").name != f"a{self.suffix}":
+            raise ValueError(f"{self.suffix!r} cannot be the end of a file name")
 
 
 @dataclass
@@ -71,16 +78,16 @@ class Job(Draft):
         return [companion for _, companion in self.plugins.gather("rkpatch_companions", Companion, job=self)]
 
     def save_companions(self, output: Path, inputs: Collection[Path]) -> None:
-        for suffix, content in self.gather_companions():
-            path = output.with_name(output.stem + suffix)
+        for companion in self.gather_companions():
+            path, content = output.with_name(output.stem + companion.suffix), companion.content
             if content is None:
                 if path.exists():
                     self.report.warnings.append(f"{path} is from an earlier run, and does not belong to this output.")
                 continue
             writer.check_destination(path, [*inputs, output])
-            if isinstance(content, str):
-                with writer.atomic_write(path) as file:
-                    file.write(content.encode())
-            else:
+            if isinstance(content, Graph):
                 writer.save(content, path)
+            else:
+                with writer.atomic_write(path) as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
             self.report.companions.append(str(path))

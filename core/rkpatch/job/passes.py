@@ -19,12 +19,16 @@ class Stage(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Pass:
-    """Work on the whole graph. The function changes `job.graph`, and returns False if it did not."""
+    """Work on the whole graph. The function changes `job.graph` or returns a new one; False means no change."""
 
     function: Callable[[Any], object]  # is given a Job, or in the INTERFACE stage a Draft
     stage: Stage
     is_needed: bool = False
     plugin: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.stage, Stage):
+            raise TypeError(f"a pass needs a stage such as rkpatch.Stage.FINISH, not {self.stage!r}")
 
     @property
     def name(self) -> str:

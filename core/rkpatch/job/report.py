@@ -39,11 +39,16 @@ class Obstacle:
         return self.severity is Severity.BLOCKER and not self.mended_by
 
 
-class Section(NamedTuple):
+@dataclass
+class Section:
     """Further facts in a report."""
 
     title: str
     lines: list[str]
+
+    def __post_init__(self) -> None:
+        self.title = str(self.title)
+        self.lines = self.lines.splitlines() if isinstance(self.lines, str) else list(map(str, self.lines))
 
 
 class Placed(NamedTuple):
@@ -93,7 +98,7 @@ class Report:
 
     def sections(self) -> Iterator[tuple[str, list[str]]]:
         """Further facts to show, each group under a title: those from the hook `rkpatch_sections`."""
-        return iter(self.added_sections)
+        return ((section.title, section.lines) for section in self.added_sections)
 
     def to_onnx(self) -> onnx.ModelProto:
         """The patched model, in memory."""
@@ -122,7 +127,7 @@ def _plain(data: Any) -> Any:
     if isinstance(data, (np.ndarray, np.generic)):
         data = data.tolist()
     if isinstance(data, dict):
-        return {key: _plain(value) for key, value in data.items()}
+        return {str(key): _plain(value) for key, value in data.items()}
     if isinstance(data, (list, tuple)):
         return [_plain(value) for value in data]
     return math.copysign(1e308, data) if isinstance(data, float) and not math.isfinite(data) else data

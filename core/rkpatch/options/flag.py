@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import keyword
+import numbers
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -26,7 +29,7 @@ class Flag:
     type: Any = bool  # int, float, str or Path; list[str] or list[Path] for a flag that may be repeated
     _: KW_ONLY
     default: Any = None  # False for a bool
-    choices: Sequence[str] = ()
+    choices: Sequence[Any] = ()
     commands: Sequence[str] = ()  # those that take it; by default, every command on a model
     metavar: str | None = None
     panel: str | None = None  # its heading in --help
@@ -36,8 +39,10 @@ class Flag:
     python_only: bool = False
 
     def __post_init__(self) -> None:
-        if not self.name.isidentifier() or self.name.startswith("_"):
-            raise ValueError(f"name the flag {self.name} as a Python keyword, such as min_size")
+        if not re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) or keyword.iskeyword(self.name):
+            raise ValueError(f"name the flag {self.name} as a Python variable, such as min_size")
+        if self.short is not None and not re.fullmatch(r"-[A-Za-z]", self.short):
+            raise ValueError(f"the short form of the flag {self.name} must be a dash and a letter")
         if self.type not in TYPES:
             raise ValueError(f"the flag {self.name} cannot have the type {self.type}; use str, with `parse`")
         if self.type is bool and self.default:
@@ -66,8 +71,15 @@ class Flag:
 
     def checked(self, value: Any) -> Any:
         """The value from any of the three places. One item stands for a list of one."""
-        if self.type in (list[str], list[Path]) and isinstance(value, (str, os.PathLike)):
-            return [value]
-        if self.choices and value != self.default and value not in self.choices:
-            raise UsageError(f"{self.typed} cannot be {value}{suggest(str(value), self.choices)}.")
+        if value is None:
+            return value
+        is_list = self.type in (list[str], list[Path])
+        if isinstance(value, (str, os.PathLike)):
+            value = Path(value) if self.type is Path and not self.parse else [value] if is_list else value
+        kind = {int: numbers.Integral, float: numbers.Real}.get(self.type)
+        if kind and not self.parse and not isinstance(value, kind):
+            raise UsageError(f"{self.typed} takes {'a whole' if self.type is int else 'a'} number, not {value!r}.")
+        for item in (value if is_list else [value]) if self.choices else ():
+            if item not in self.choices and item != self.default:
+                raise UsageError(f"{self.typed} cannot be {item}{suggest(str(item), map(str, self.choices))}.")
         return value

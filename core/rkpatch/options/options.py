@@ -94,6 +94,5 @@ class Options:
         return [Path(item) for item in named if isinstance(item, (str, os.PathLike))]
 
 
-CORE_FLAGS = [
-    Flag(field.name, **field.metadata) for field in dataclasses.fields(Options) if field.metadata
-]  # one for each field
+_DECLARED = [field for field in dataclasses.fields(Options) if field.metadata]
+CORE_FLAGS = [Flag(field.name, **field.metadata) for field in _DECLARED]  # one for each field of Options

@@ -89,7 +89,7 @@ def _deliver(job: Job, path: Path | None, inputs: Sequence[Path], in_place: bool
 
 
 def _needs_several_files(job: Job) -> bool:
-    return any(companion.content is not None for companion in job.gather_companions())
+    return any(companion.is_needed for companion in job.gather_companions())
 
 
 def _has_one_opset(job: Job) -> bool:

@@ -42,7 +42,6 @@ def run_command(name: str, options: Options, files: Iterable[Path], work: Callab
 
 
 def _finish(report: Report, options: Options, registry: Registry) -> None:
-    sections = registry.gather("rkpatch_sections", Section, report=report)
-    report.added_sections += [Section(str(title), list(map(str, lines))) for _, (title, lines) in sections]
+    report.added_sections += [section for _, section in registry.gather("rkpatch_sections", Section, report=report)]
     registry.hook.rkpatch_finish(report=report, options=options)
     report.warnings += [problem for problem in registry.problems if problem not in report.warnings]

@@ -36,17 +36,17 @@ def prepare(
     progress("Reading the model")
     graph = model if isinstance(model, Graph) else reader.load(model)
 
+    name = "(in memory)" if isinstance(model, (Graph, onnx.ModelProto)) else str(model)
+
     def prepare_graph(graph: Graph, wanted: Options) -> Job:
         chosen = target if wanted.target == options.target else registry.target(wanted.target, wanted.toolkit_version)
-        return _settle(_draft(graph, wanted, chosen, registry, progress), registry)
+        return _settle(_draft(name, graph, wanted, chosen, registry, progress), registry)
 
-    job: Job = registry.hook.rkpatch_prepare(graph=graph, options=options, prepare=prepare_graph)
-    job = job or prepare_graph(graph, options)
-    job.report.model = "(in memory)" if isinstance(model, (Graph, onnx.ModelProto)) else str(model)
-    return job
+    job = registry.hook.rkpatch_prepare(graph=graph, options=options, prepare=prepare_graph)
+    return job or prepare_graph(graph, options)
 
 
-def _draft(graph: Graph, options: Options, target: Target, registry: Registry, progress: Progress) -> Draft:
+def _draft(name: str, graph: Graph, options: Options, target: Target, registry: Registry, progress: Progress) -> Draft:
     if options.opset is not None and not target.min_opset <= options.opset <= target.max_opset:
         raise UsageError(f"{target.name} takes opsets {target.min_opset} to {target.max_opset}, not {options.opset}.")
     if options.precision not in (None, *target.precisions):
@@ -58,7 +58,7 @@ def _draft(graph: Graph, options: Options, target: Target, registry: Registry, p
     for rule in reversed(rules):
         graph.library.references |= rule.references
 
-    report = Report("apply", "", target.name, target.toolkit_version)
+    report = Report("apply", name, target.name, target.toolkit_version)
     report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
     report.warnings += [f"In the profile of {target.name}, {typo}." for typo in target.typos()]
     legality = Legality(target, opset, registry.checks(target, options.skip))

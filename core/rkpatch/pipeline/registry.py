@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from rkpatch import hooks
 from rkpatch.errors import Decline, UsageError, describe, suggest
 from rkpatch.ir.nodes import Node
 from rkpatch.job.commands import Command
+from rkpatch.job.job import Job
 from rkpatch.job.passes import Pass
 from rkpatch.options.flag import Flag
 from rkpatch.options.options import CORE_FLAGS, Options, PathLike
@@ -25,10 +26,17 @@ from rkpatch.plugin.plugin import Plugin
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Check, Finding
 from rkpatch.target.target import Target
+from rkpatch.verify.model import Samples
 
 RESERVED = {flag.name for flag in CORE_FLAGS} | {
     *("model", "output", "in_place", "partial", "progress", "extra", "files"),
     *("config", "verbose", "json", "as_json", "help"),
+}
+RESULT_TYPES = {
+    "rkpatch_configure": Mapping,
+    "rkpatch_read_profile": Target,
+    "rkpatch_prepare": Job,
+    "rkpatch_dataset": Samples,
 }
 
 _in_use: ContextVar[Registry | None] = ContextVar("registry", default=None)
@@ -39,7 +47,7 @@ class Registry(PluginManager):
 
     def __init__(self, files: Sequence[PathLike] = ()) -> None:
         self._files = _paths(files)
-        super().__init__(hooks, self._files)
+        super().__init__(hooks, self._files, RESULT_TYPES)
 
     @classmethod
     def current(cls, files: Sequence[PathLike] | None = None) -> Registry:
@@ -81,12 +89,15 @@ class Registry(PluginManager):
     @cached_property
     def flags(self) -> list[Flag]:
         """Those that the plugins add."""
-        flags = []
+        flags, shorts = [], {"-t", "-o", "-v"}
         for plugin, flag in self.gather_named("rkpatch_flags", Flag):
             if flag.name in RESERVED:
                 plugin.fail(f"cannot add {flag.typed}: rkpatch has a flag of that name")
+            elif flag.short in shorts:
+                plugin.fail(f"cannot add {flag.typed}: another flag has {flag.short}")
             else:
                 flags.append(flag)
+                shorts |= {flag.short} if flag.short else set()
         return flags
 
     def complete(self, options: Options, command: str | None = None) -> Options:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 
+import onnx_graphsurgeon as gs
+
 from rkpatch.errors import UsageError, describe
 from rkpatch.job.job import Draft
 from rkpatch.job.passes import Pass, Stage
@@ -20,7 +22,9 @@ class PassFailed(Exception):
 def run_pass(item: Pass, job: Draft) -> bool:
     """Returns whether it changed the graph."""
     try:
-        if changed := item.function(job) is not False:
+        if isinstance(result := item.function(job), gs.Graph):
+            job.graph = result
+        if changed := result is not False:
             job.graph.sort()
     except UsageError:
         raise

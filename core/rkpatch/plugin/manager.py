@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,7 +20,8 @@ from rkpatch.plugin.plugin import PROJECT, Plugin
 class PluginManager:
     """The installed plugins, with those in `files`. One that is broken is named in `problems`, and the rest work."""
 
-    def __init__(self, specs: ModuleType, files: Sequence[Path]) -> None:
+    def __init__(self, specs: ModuleType, files: Sequence[Path], result_types: Mapping[str, Any]) -> None:
+        self._result_types = result_types
         self._pluggy = pluggy.PluginManager(PROJECT)
         self._pluggy.add_hookspecs(specs)
         self._gatherings: dict[str, Gathering] = {}
@@ -73,7 +74,9 @@ class PluginManager:
         for name, function in functions.items():
             marks = function.rkpatch_impl
             source = Source(plugin, marks["tryfirst"], marks["trylast"])
-            setattr(guarded, name, Guard(source, marks["specname"] or name, self._gatherings).around(function))
+            hook = marks["specname"] or name
+            guard = Guard(source, hook, self._gatherings, self._result_types.get(hook, object))
+            setattr(guarded, name, guard.around(function))
         self._pluggy.register(guarded, plugin.name)
 
     @contextlib.contextmanager

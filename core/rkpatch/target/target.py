@@ -43,12 +43,27 @@ class Limit:
 
     def holds(self, scope: Scope) -> bool:
         try:
+            if self.typos:
+                raise NameError(self.typos[0])
             return self.when.holds(scope)
         except Exception as error:
             raise UsageError(
                 f"In the target profile {self.profile}, {self.explain(error)} at the node {scope.node}. "
                 "Fix the condition; see docs/targets.md."
             ) from error
+
+    @functools.cached_property
+    def typos(self) -> list[str]:
+        """Names in the condition that no version of these operators has."""
+        if not self.when.arguments or not all(map(schemas.history, self.ops)):
+            return []
+        versions = [schema for op in self.ops for schema in schemas.history(op)]
+        known = [name for schema in versions for name in schemas.attributes(schema)]
+        return [
+            f"{self.ops[0]} has no attribute or input {name}{suggest(name, known) if known else ''}"
+            for name in sorted(self.when.arguments)
+            if not any(schemas.local_name(schema, name) for schema in versions)
+        ]
 
     def explain(self, error: Exception) -> str:
         limit = f'the limit "{", ".join(self.ops)} {self.form}"'
@@ -95,12 +110,7 @@ class Target:
             if not schemas.history(op) and op != "*" and "::" not in op:
                 yield f"{op} is no standard operator{suggest(op, (s.name for s in onnx.defs.get_all_schemas()))}"
         for limit in self.limits:
-            versions = [schema for op in limit.ops for schema in schemas.history(op)]
-            for name in sorted(limit.when.arguments) if all(map(schemas.history, limit.ops)) else ():
-                if not any(schemas.local_name(schema, name) for schema in versions):
-                    known = [name for schema in versions for name in schemas.attributes(schema)]
-                    hint = suggest(name, known) if known else ""
-                    yield f"{limit.ops[0]} has no attribute or input {name}{hint}"
+            yield from limit.typos
 
     def runs_on_cpu(self, op: str) -> bool:
         return self.cpu_operators is None or op in self.cpu_operators

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,6 +22,7 @@ FEW_BYTES = 1 << 12
 Results = list[dict[str, Any]]  # for each sample, the outputs by name
 
 
+@runtime_checkable
 class Samples(Protocol):
     """What verification asks of a dataset. Its length is 0 if the user gave none."""
 

@@ -24,7 +24,7 @@ SECONDS = 30  # for one small graph; longer is a hang
 WORST_FIRST = (*STATUSES, "npu")
 # A compiler adds these at the graph inputs and outputs of any model, so they count only in their own probes.
 LAYOUT_OPERATORS = {"Reshape", "Transpose", "exDataConvert", "DataConvert"}
-WRITTEN_KEYS = {"format", "extends", "name", "toolkit_version", "probed", "operators", "limits"}
+WRITTEN_KEYS = {"format", "extends", "include", "name", "toolkit_version", "probed", "operators", "limits"}
 
 Key = tuple[str, str | None]  # an operator, and the condition of one of its forms
 Verdicts = dict[Key, tuple[str, str]]  # the status, and the form's words

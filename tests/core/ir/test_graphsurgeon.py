@@ -282,3 +282,30 @@ def test_the_script_in_the_tutorial(cli, tmp_path, monkeypatch):
     assert (outcome.status, outcome.json["dropped"], outcome.json["verification"]["status"]) == (0, [], "passed")
     assert ops_of("patched.onnx") == ["Mul"]
     assert "deviation" not in onnx.printer.to_text(onnx.load("patched.onnx"))
+
+
+@pytest.mark.parametrize(
+    "call", ["return script(job.graph.copy())", "return script(__import__('copy').deepcopy(job.graph))"]
+)
+def test_a_pass_may_return_an_edited_copy(call, patch):
+    report, patched = patch(MIN_MAX, TO_CLIP, "FINISH", call)
+    assert (report.dropped, ops_of(patched)) == ([], ["Tanh", "Clip"])
+
+
+def test_a_shape_serves_as_a_list_and_as_a_tuple(patch):
+    call = "s = job.graph.inputs[0].shape; assert s == (1, 4) and s == [1, 4] and (2,) + s[1:] + (3,) == [2, 4, 3]"
+    assert patch(MIN_MAX, "", "FINISH", call)[0].dropped == []
+
+
+def test_a_helper_that_does_not_import_graphsurgeon_can_set_weights(tmp_path):
+    (path := tmp_path / "invert.py").write_text(
+        PLUGIN.replace("import onnx_graphsurgeon as gs", "").format(
+            script="",
+            stage="FINISH",
+            call="n, = job.graph.nodes; n.op = 'Mul'; n.inputs[1].values = 1 / n.inputs[1].values",
+        )
+    )
+    model = make_model("(float[1,4] x) => (float[1,4] y) { y = Div(x, k) }", k=[2.0, 4.0, 5.0, 8.0])
+    patched = rkpatch.apply(model, target="onnx", plugin=path).to_onnx()
+    assert ops_of(patched) == ["Mul"]
+    assert_same_values(model, patched)

@@ -72,6 +72,57 @@ def test_a_hook_that_raises_is_named_and_the_model_is_still_patched(hook, instal
     assert (outcome.status, ["ZeroDivisionError" in text for text in outcome.json["warnings"]]) == (0, [True])
 
 
+@pytest.mark.parametrize(
+    ("mark", "hook", "body"),
+    [
+        ("", "configure(options)", "return True"),
+        ("", "prepare(graph)", "return graph"),
+        ("", "dataset(inputs)", "return [1]"),
+        ("(wrapper=True)", "dataset(inputs)", "yield"),
+        ("", "sections(report)", "return [rkpatch.Section('a', None)]"),
+        ("", "companions(job)", "return [rkpatch.Companion('.x', 3)]"),
+        ("", "companions(job)", "return [rkpatch.Companion('/../x', 'text')]"),
+        ("", "passes()", "return [rkpatch.graph_pass('simplify')(print)]"),
+    ],
+)
+def test_a_hook_that_returns_the_wrong_thing_is_named(mark, hook, body, installed, cli):
+    installed("broken", source(f"@rkpatch.hookimpl{mark}\ndef rkpatch_{hook}:\n    {body}"))
+    outcome = cli("apply", TINY, "-t", "rk3588", "-o", "out.onnx", "--json")
+    assert (outcome.status, ["plugin broken" in text for text in outcome.json["warnings"]]) == (0, [True])
+
+
+@pytest.mark.parametrize(
+    ("mark", "hook", "body"),
+    [
+        ("", "checks(target=None)", "return []"),
+        ("(wrapper=True)", "configure(options)", "yield"),
+        ("(wrapper=True)", "dataset(inputs)", "return (yield)"),
+        ("(hookwrapper=True)", "rules()", "yield"),
+        ("", "passes()", "return [rkpatch.graph_pass(rkpatch.Stage.LAST)(lambda job: print('noise'))]"),
+        ("", "companions(job)", "return [rkpatch.Companion('.txt', 'labels')]"),
+    ],
+)
+def test_a_harmless_hook_changes_no_verdict(mark, hook, body, installed, cli):
+    installed("mine", source(f"@rkpatch.hookimpl{mark}\ndef rkpatch_{hook}:\n    {body}"))
+    outcome = cli("check", TINY, "-t", "onnx", "--json")
+    assert (outcome.status, outcome.json["warnings"]) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("declared", "good", "read", "bad"),
+    [
+        ({"type": list[str], "choices": ["a", "b"]}, "a", ["a"], ["a", "c"]),
+        ({"type": int, "choices": [1, 2]}, 2, 2, 3),
+        ({"type": int}, 2, 2, "x"),
+    ],
+)
+def test_a_flags_value_is_checked(declared, good, read, bad):
+    flag = rkpatch.Flag("mine", "Help.", **declared)
+    assert flag.checked(good) == read
+    with pytest.raises(rkpatch.UsageError, match="--mine"):
+        flag.checked(bad)
+
+
 COUNTER = source("""
     @rkpatch.hookimpl
     def rkpatch_flags():
@@ -123,7 +174,9 @@ def test_a_section_is_in_the_terminal_the_json_and_the_page(installed, cli, tmp_
     [
         ("'opset', 'x'", "rkpatch has a flag of that name"),
         ("'split', 'x'", "repeats the name split"),
-        ("'--mine', 'x'", "as a Python keyword"),
+        ("'--mine', 'x'", "as a Python variable"),
+        ("'lambda', 'x'", "as a Python variable"),
+        ("'threshold', 'x', float, short='-t'", "another flag has -t"),
         ("'mine', 'x', dict", "cannot have the type"),
     ],
 )

@@ -101,7 +101,7 @@ def test_functions_in_a_file_are_rules(tmp_path):
 def test_one_rule_is_shown_with_its_formula_conditions_and_origin(cli):
     shown = cli("rules", "pad_into_pool").out
     for words in (
-        "Zeros around the picture",
+        "Zeros around the image",
         "It declines if it does not pad with zeros",
         "the plugin ops",
         "padding.py:",

@@ -116,3 +116,10 @@ def test_profiles_include_what_they_share(tmp_path):
     target = rkpatch.read_profile(tmp_path / "mine.toml")
     assert target.operators == {"Relu": "npu"}
     assert [(item.ops, item.status) for item in target.limits] == [(("Add",), "crash"), (("Relu",), "cpu")]
+
+
+def test_a_misspelt_attribute_is_an_error_at_a_node_that_it_is_for(tmp_path):
+    profile = tmp_path / "mine.toml"
+    profile.write_text('extends = "onnx"\n[[limits]]\nops = ["Softmax"]\nwhen = "axsi == 1"\nstatus = "refused"')
+    with pytest.raises(rkpatch.UsageError, match=r"mine\.toml.*did you mean axis"):
+        rkpatch.check(make_model("(float[1,4] x) => (float[1,4] y) { y = Softmax(x) }"), target=str(profile))
