@@ -38,9 +38,8 @@ from rkpatch.runtime.execution import CannotRun, Sample, compute, run, stream
 from rkpatch.runtime.ranges import measure_ranges
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.runtime.samples import noise
-from rkpatch.target.conditions import Condition
 from rkpatch.target.findings import Check, Finding, Severity
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
-from rkpatch.target.target import Limit, Target
+from rkpatch.target.target import Target
 from rkpatch.verify.model import SplitOutput

@@ -52,7 +52,7 @@ def write_page(report: Report, path: PathLike) -> None:
         sizes=_sizes(layers, built.bytes if built else 0)
         if not built or any(x.weight_bytes for x in layers)
         else _sizes(_as_planned(report), 0),
-        plot=drawing.plot(errors) if (errors := report.extra.get("layer_errors")) else None,
+        plot=drawing.plot(errors) if (errors := getattr(report, "layer_errors", None)) else None,
         drawing=drawing,
     )
     with rkpatch.atomic_write(Path(path)) as file:

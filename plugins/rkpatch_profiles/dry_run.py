@@ -10,7 +10,8 @@ from typing import Any
 
 import onnx
 
-from rkpatch import Condition, schemas
+from rkpatch import schemas
+from rkpatch_profiles.conditions import FUNCTIONS, Condition
 
 LAST_WITH_AXES_AS_ATTRIBUTE = 12
 ATTRIBUTES = {"INT": 1, "FLOAT": 1.0, "STRING": "a", "INTS": [2] * 8, "FLOATS": [2.0] * 8, "STRINGS": ["a"] * 8}
@@ -34,7 +35,7 @@ def dry_run(condition: Condition, ops: tuple[str, ...]) -> None:
     tree = _EveryBranch().visit(ast.parse(" ".join(condition.text.split()), mode="eval"))
     code, x = compile(ast.fix_missing_locations(tree), "<condition>", "eval"), Tensor()
     names = {"x": x, "y": x, "inputs": x.sources, "outputs": x.results, "written": ["a"], "opset": 1}
-    names |= {"__builtins__": Condition.FUNCTIONS, "inside": lambda *_: True, "_each": _each}
+    names |= {"__builtins__": FUNCTIONS, "inside": lambda *_: True, "_each": _each}
     for op in ops if condition.arguments else ops[:1]:
         with contextlib.suppress(*NOT_TYPE_ERRORS):
             eval(code, (_attributes(op) if condition.arguments else {}) | names)

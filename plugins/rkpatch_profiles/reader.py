@@ -9,8 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rkpatch import Condition, Limit, Target, UsageError, schemas, suggest
+from rkpatch import Target, UsageError, schemas, suggest
+from rkpatch_profiles.conditions import Condition
 from rkpatch_profiles.dry_run import dry_run
+from rkpatch_profiles.limit import Limit
 
 FORMAT = 1
 

@@ -123,7 +123,7 @@ def _plain(data: Any) -> Any:
     """The data as JSON holds it. JSON has no infinity, so the largest float stands for it."""
     if dataclasses.is_dataclass(data):
         own = {item.name: getattr(data, item.name) for item in dataclasses.fields(data) if item.name != "extra"}
-        data = own | {key: value for key, value in getattr(data, "extra", {}).items() if key not in own}
+        data = own | {key: vars(data).get(key, value) for key, value in getattr(data, "extra", {}).items()}
     if isinstance(data, (np.ndarray, np.generic)):
         data = data.tolist()
     if isinstance(data, dict):

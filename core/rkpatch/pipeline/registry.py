@@ -103,7 +103,8 @@ class Registry(PluginManager):
     def complete(self, options: Options, command: str | None = None) -> Options:
         """The options with a value for each plugin's flag. Refuses a keyword that `command` does not take."""
         taken = [flag.name for flag in self.flags if command is None or flag.serves(command)]
-        for name in options.extra.keys() - taken:
+        unset = [flag.name for flag in self.flags if options.extra.get(flag.name) == flag.default]
+        for name in options.extra.keys() - taken - set(unset):
             hint = suggest(name, [*(flag.name for flag in CORE_FLAGS), *taken])
             raise UsageError(" ".join([f"{command or 'rkpatch'} has no option {name}{hint}.", *self.problems]))
         values = {flag.name: flag.checked(options.extra.get(flag.name, flag.default)) for flag in self.flags}

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
-from rkpatch.errors import UsageError, suggest, summarize
+from rkpatch.errors import suggest
 from rkpatch.ir import schemas
 from rkpatch.ir.nodes import Node
-from rkpatch.target.conditions import Condition, Scope
 from rkpatch.target.findings import Finding, Severity
 
 STATUSES: dict[str, tuple[Severity, str] | None] = {
@@ -26,48 +25,19 @@ STATUSES: dict[str, tuple[Severity, str] | None] = {
 }
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Protocol):
     """A form of some operators that has another status than those operators have in general."""
 
     ops: tuple[str, ...]
-    when: Condition
+    when: Any  # its condition
     status: str
     form: str  # finishes "Conv ...": "with a stride above 7"
-    source: str = ""
-    releases: Sequence[str] = ()  # of the toolkit, if it holds only for some
-    profile: str = field(default="", compare=False)  # the file that states it
+    source: str  # the document that states it, unless it was measured
+    releases: Sequence[str]  # of the toolkit, if it holds only for some
+    typos: list[str]
 
-    def __post_init__(self) -> None:
-        _check_statuses([self.status])
-
-    def holds(self, scope: Scope) -> bool:
-        try:
-            if self.typos:
-                raise NameError(self.typos[0])
-            return self.when.holds(scope)
-        except Exception as error:
-            raise UsageError(
-                f"In the target profile {self.profile}, {self.explain(error)} at the node {scope.node}. "
-                "Fix the condition; see docs/targets.md."
-            ) from error
-
-    @functools.cached_property
-    def typos(self) -> list[str]:
-        """Names in the condition that no version of these operators has."""
-        if not self.when.arguments or not all(map(schemas.history, self.ops)):
-            return []
-        versions = [schema for op in self.ops for schema in schemas.history(op)]
-        known = [name for schema in versions for name in schemas.attributes(schema)]
-        return [
-            f"{self.ops[0]} has no attribute or input {name}{suggest(name, known) if known else ''}"
-            for name in sorted(self.when.arguments)
-            if not any(schemas.local_name(schema, name) for schema in versions)
-        ]
-
-    def explain(self, error: Exception) -> str:
-        limit = f'the limit "{", ".join(self.ops)} {self.form}"'
-        return f"{limit} has the condition `{self.when.text}`, which cannot be evaluated ({summarize(error)})"
+    def holds(self, node: Node, cache: dict[Any, Any]) -> bool:
+        """All the limits that are asked about one node share the `cache`."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +64,9 @@ class Target:
     installed: bool = False  # whether this release of the toolkit is on this machine
 
     def __post_init__(self) -> None:
-        _check_statuses({*self.operators.values(), self.unlisted, self.custom})
+        for status in {*self.operators.values(), *(item.status for item in self.limits), self.unlisted, self.custom}:
+            if status not in STATUSES:
+                raise ValueError(f"{status} is unknown{suggest(status, STATUSES)}")
 
     @functools.cached_property
     def _limits_by_op(self) -> dict[str, list[Limit]]:
@@ -118,8 +90,8 @@ class Target:
     def findings(self, node: Node) -> Iterator[Finding]:
         """The problems that the profile states for a node."""
         limits = (*self._limits_by_op.get(node.kind, ()), *self._limits_by_op.get("*", ()))
-        scope = Scope(node)
-        held = [limit for limit in limits if limit.holds(scope)]
+        cache: dict[Any, Any] = {}
+        held = [limit for limit in limits if limit.holds(node, cache)]
         verdicts = [(limit.status, f"{node.kind} {limit.form}") for limit in held]
         plain = self.operators.get(node.kind, self.unlisted if node.schema else self.custom)
         # A form that is measured to run replaces the operator's own status. A fact from a document only adds to it.
@@ -134,9 +106,3 @@ class Target:
         elif severity is Severity.CPU and not self.runs_on_cpu(node.op):
             severity, phrase = Severity.BLOCKER, "falls to the CPU, where this chip's runtime has no kernel for it"
         yield Finding(severity, f"{worst[1]} {phrase}")
-
-
-def _check_statuses(statuses: Iterable[str]) -> None:
-    for status in statuses:
-        if status not in STATUSES:
-            raise ValueError(f"{status} is unknown{suggest(status, STATUSES)}")

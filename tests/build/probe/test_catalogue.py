@@ -1,7 +1,7 @@
 import pytest
 
-from rkpatch.target.conditions import Condition, Scope
 from rkpatch_build.probe.catalogue import catalogue
+from rkpatch_profiles.conditions import Condition, Scope
 
 PROBES = catalogue()
 

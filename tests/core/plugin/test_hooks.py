@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import textwrap
 
@@ -229,3 +230,14 @@ def test_a_command_makes_one_registry(arguments, installed, cli, tmp_path):
         "spy", source("@rkpatch.hookimpl\ndef rkpatch_addhooks():\n    open('made', 'a').write('x')\n    return []")
     )
     assert (cli(*arguments).status, (tmp_path / "made").read_text()) == (0, "x")
+
+
+def test_a_jobs_options_serve_another_command():
+    job = rkpatch.patch(TINY, rkpatch.Options(target="onnx"))
+    assert rkpatch.check(TINY, **dataclasses.asdict(job.options)).ok
+
+
+def test_a_plugins_fact_can_be_set_as_an_attribute():
+    report = rkpatch.check(TINY, target="onnx")
+    report.layer_errors = [rkpatch.LayerError("a", "Conv", 0.5)]
+    assert json.loads(report.to_json())["layer_errors"] == [{"name": "a", "op": "Conv", "error": 0.5}]

@@ -11,9 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rkpatch.errors import Decline
-from rkpatch.ir.nodes import Node, Value
-from rkpatch.ir.patterns import Pattern
+from rkpatch import Decline, Node, Pattern, Value
 
 FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, set, zip, math.prod)}
 SYNTAX = (
@@ -64,8 +62,6 @@ class Condition:
     that are written in the file), `opset`, and the node's attributes and constant inputs by their schema's names.
     `inside('Mul(x, Sigmoid(x))')` says whether the node is a part of that pattern.
     """
-
-    FUNCTIONS = FUNCTIONS  # those that it may call
 
     def __init__(self, text: str) -> None:
         self.text = text

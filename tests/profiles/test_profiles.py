@@ -1,8 +1,8 @@
 import pytest
 
 import rkpatch
-from rkpatch.target.conditions import Condition, Scope
 from rkpatch.testing import make_model
+from rkpatch_profiles.conditions import Condition, Scope
 
 CONV = make_model("(float[1,1,9,9] x) => (float[1,1,3,3] y) { y = Conv<strides=[3,3]>(x, w) }", w=(1, 1, 1, 1))
 
