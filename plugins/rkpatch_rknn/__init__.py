@@ -45,4 +45,6 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @functools.cache
 def _profiles() -> list[rkpatch.Target]:
-    return [read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    folder = Path(__file__).with_name("profiles")
+    paths = [*folder.glob("*.toml"), *folder.glob("toolkit1/*.toml")]
+    return [read_profile(path) for path in sorted(paths, key=lambda path: path.name)]

@@ -43,6 +43,7 @@ def patch_with_fault(model, fault, pick, target):
 
 @given(st.integers(0, 300), st.sampled_from(FAULTS), st.integers(0, 999), st.sampled_from(["rk3588", "vim3"]))
 @example(0, FAULTS[0], 0, "rk3588")
+@example(113, FAULTS[6], 571, "rk3588")
 def test_a_model_with_a_faulty_node_is_refused_or_keeps_its_values(seed, fault, pick, target):
     if report := patch_with_fault(grow(seed) if seed else make_model(BRANCHING), fault, pick, target):
         assert report.verification.status != "failed", report.verification

@@ -123,3 +123,10 @@ def test_a_misspelt_attribute_is_an_error_at_a_node_that_it_is_for(tmp_path):
     profile.write_text('extends = "onnx"\n[[limits]]\nops = ["Softmax"]\nwhen = "axsi == 1"\nstatus = "refused"')
     with pytest.raises(rkpatch.UsageError, match=r"mine\.toml.*did you mean axis"):
         rkpatch.check(make_model("(float[1,4] x) => (float[1,4] y) { y = Softmax(x) }"), target=str(profile))
+
+
+@pytest.mark.parametrize(("exponent", "is_refused"), [(-2.0, True), ([-2.0], True), ([2.0], False)])
+def test_the_older_toolkit_refuses_a_negative_exponent_of_any_rank(exponent, is_refused):
+    graph = rkpatch.to_graph(make_model("(float[1,4] x) => (float[1,4] y) { y = Pow(x, e) }", 11, e=exponent))
+    findings = rkpatch.Registry().target("rk3399pro").findings(graph.nodes[0])
+    assert any("negative exponent" in finding.reason for finding in findings) == is_refused

@@ -40,6 +40,9 @@ def infer(node: Node) -> None:
     if node.schema is None:
         _infer_by_running(node)
         return
+    for value, formal in zip(node.outputs, node.schema.outputs) if node.source and not all(node.outputs) else ():
+        if not value and formal.option == onnx.defs.OpSchema.FormalParameterOption.Single:
+            raise InvalidNode(f"{node} leaves out its required output {formal.name}")
     try:
         found = _output_types(node)
     except Exception as error:
