@@ -12,7 +12,7 @@ from rkpatch_profiles import read_profile
 
 @rkpatch.hookimpl
 def rkpatch_targets() -> list[rkpatch.Target]:
-    return [read_profile(path) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
+    return [read_profile(path, check=False) for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))]
 
 
 @rkpatch.hookimpl

@@ -9,6 +9,7 @@ import ast
 import functools
 import math
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from rkpatch import Decline, Node, Pattern, Value
@@ -65,6 +66,11 @@ class Condition:
 
     def __init__(self, text: str) -> None:
         self.text = text
+
+    @functools.cached_property
+    def tree(self) -> ast.Expression:
+        """It is parsed when it is first needed. Raises if it has syntax that is not allowed."""
+        text = self.text
         tree = ast.parse(" ".join(text.split()), mode="eval")
         for item in ast.walk(tree):
             is_plain = isinstance(item, SYNTAX) and not getattr(item, "id", "").startswith("_")
@@ -75,10 +81,19 @@ class Condition:
             if isinstance(item, ast.Call) and getattr(item.func, "id", None) == "inside":
                 for formula in item.args:
                     _pattern(ast.literal_eval(formula))  # so that a typo shows now
-        names = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name)} - FUNCTIONS.keys()
-        bound = {item.id for item in ast.walk(tree) if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Store)}
-        self.arguments = names - bound - {"x", "y", "inputs", "outputs", "written", "opset", "inside"}
-        self._code = compile(tree, "<condition>", "eval")
+        return tree
+
+    @functools.cached_property
+    def arguments(self) -> set[str]:
+        """The attributes and constant inputs that it names."""
+        names = [item for item in ast.walk(self.tree) if isinstance(item, ast.Name)]
+        bound = {item.id for item in names if isinstance(item.ctx, ast.Store)}
+        given = {"x", "y", "inputs", "outputs", "written", "opset", "inside", *FUNCTIONS}
+        return {item.id for item in names} - bound - given
+
+    @functools.cached_property
+    def _code(self) -> CodeType:
+        return compile(self.tree, "<condition>", "eval")
 
     def holds(self, scope: Scope) -> bool:
         """False if it asks for something that the node lacks, or that is not known. Other errors are raised."""

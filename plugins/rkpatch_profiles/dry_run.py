@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,7 @@ class Tensor:
 @functools.cache
 def dry_run(condition: Condition, ops: tuple[str, ...]) -> None:
     """Raises TypeError or AttributeError."""
-    tree = _EveryBranch().visit(ast.parse(" ".join(condition.text.split()), mode="eval"))
+    tree = _EveryBranch().visit(copy.deepcopy(condition.tree))
     code, x = compile(ast.fix_missing_locations(tree), "<condition>", "eval"), Tensor()
     names = {"x": x, "y": x, "inputs": x.sources, "outputs": x.results, "written": ["a"], "opset": 1}
     names |= {"__builtins__": FUNCTIONS, "inside": lambda *_: True, "_each": _each}

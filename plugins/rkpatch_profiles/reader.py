@@ -17,15 +17,21 @@ from rkpatch_profiles.limit import Limit
 FORMAT = 1
 
 
-def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Target:
-    """Read a target from a TOML file. One that `extends` another, by name or by path, states only what differs."""
+def read_profile(path: Path, find: Callable[[str], Target] | None = None, *, check: bool = True) -> Target:
+    """Read a target from a TOML file. One that `extends` another, by name or by path, states only what differs.
+
+    Without `check`, which is quicker, its conditions are trusted: use that only for profiles that your tests check.
+    """
     try:
-        data = _read(path)
+        data = _read(path, check)
         if included := data.pop("include", None):
-            data = _include(data, _read(path.parent / included))
+            data = _include(data, _read(path.parent / included, check))
         base = Target(path.stem)
         if parent := data.pop("extends", None):
-            base = find(parent) if find and not parent.endswith(".toml") else read_profile(path.parent / parent, find)
+            if find and not parent.endswith(".toml"):
+                base = find(parent)
+            else:
+                base = read_profile(path.parent / parent, find, check=check)
         if data.pop("probed", False):  # new measurements replace all old ones; facts with a source stay
             base = dataclasses.replace(base, operators={}, limits=tuple(item for item in base.limits if item.source))
         return _extend(dataclasses.replace(base, name=path.stem), data)
@@ -36,11 +42,14 @@ def read_profile(path: Path, find: Callable[[str], Target] | None = None) -> Tar
 _parse = functools.lru_cache(64)(tomllib.loads)  # many profiles extend or include the same file
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, check: bool) -> dict[str, Any]:
     data = dict(_parse(path.read_text(encoding="utf-8-sig")))
     if data.pop("format", FORMAT) > FORMAT:
         raise ValueError("it is in a newer format; upgrade rkpatch")
-    return data | {"limits": [_limit(item, path) for item in data.get("limits", ())]}
+    limits = [_limit(item, path) for item in data.get("limits", ())]
+    for limit in limits if check else ():
+        _check_condition(limit)
+    return data | {"limits": limits}
 
 
 def _include(data: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
@@ -79,16 +88,19 @@ _condition = functools.cache(Condition)  # the chips of one vendor share most co
 def _limit(data: dict[str, Any], path: Path) -> Limit:
     _expect_keys(data, ["ops", "when", "status", "form", "source", "releases"])
     ops, when = _names(data.get("ops")), data.get("when", "True")
+    return Limit(**{"form": f"with {when}", **data, "ops": ops, "when": _condition(when), "profile": str(path)})
+
+
+def _check_condition(limit: Limit) -> None:
     try:
-        condition = _condition(when)
+        _ = limit.when.tree
     except (SyntaxError, ValueError, TypeError, AttributeError) as error:
-        raise ValueError(f"the limit for {', '.join(ops)} has the invalid condition `{when}`: {error}") from error
-    limit = Limit(**{"form": f"with {when}", **data, "ops": ops, "when": condition, "profile": str(path)})
+        ops, text = ", ".join(limit.ops), limit.when.text
+        raise ValueError(f"the limit for {ops} has the invalid condition `{text}`: {error}") from error
     try:
-        dry_run(condition, ops)
+        dry_run(limit.when, limit.ops)
     except (TypeError, AttributeError) as error:
         raise ValueError(limit.explain(error)) from error
-    return limit
 
 
 def _names(ops: Any) -> tuple[str, ...]:

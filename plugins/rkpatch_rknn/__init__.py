@@ -47,4 +47,4 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 def _profiles() -> list[rkpatch.Target]:
     folder = Path(__file__).with_name("profiles")
     paths = [*folder.glob("*.toml"), *folder.glob("toolkit1/*.toml")]
-    return [read_profile(path) for path in sorted(paths, key=lambda path: path.name)]
+    return [read_profile(path, check=False) for path in sorted(paths, key=lambda path: path.name)]

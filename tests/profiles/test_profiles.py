@@ -3,6 +3,7 @@ import pytest
 import rkpatch
 from rkpatch.testing import make_model
 from rkpatch_profiles.conditions import Condition, Scope
+from support import ROOT
 
 CONV = make_model("(float[1,1,9,9] x) => (float[1,1,3,3] y) { y = Conv<strides=[3,3]>(x, w) }", w=(1, 1, 1, 1))
 
@@ -24,7 +25,7 @@ def test_conditions(text, holds):
 @pytest.mark.parametrize("text", ["open('f')", "x.value", "x.__class__", "(lambda: 1)()", "9**9**9", "__builtins__"])
 def test_a_condition_cannot_run_code(text):
     with pytest.raises(ValueError, match="not allowed"):
-        Condition(text)
+        Condition(text).holds(Scope(rkpatch.load(CONV).nodes[0]))
 
 
 def test_a_profile_extends_a_target(tmp_path):
@@ -130,3 +131,9 @@ def test_the_older_toolkit_refuses_a_negative_exponent_of_any_rank(exponent, is_
     graph = rkpatch.to_graph(make_model("(float[1,4] x) => (float[1,4] y) { y = Pow(x, e) }", 11, e=exponent))
     findings = rkpatch.Registry().target("rk3399pro").findings(graph.nodes[0])
     assert any("negative exponent" in finding.reason for finding in findings) == is_refused
+
+
+def test_the_bundled_profiles_pass_the_check_that_their_plugins_leave_out():
+    paths = [path for path in ROOT.glob("plugins/*/profiles/**/*.toml") if path.parent.name != "shared"]
+    read = {(target.name, target.toolkit_version) for target in map(rkpatch.read_profile, paths)}
+    assert read == {(target.name, target.toolkit_version) for target in rkpatch.Registry().targets if target.toolchain}
