@@ -8,7 +8,7 @@ from rkpatch.io.reader import ModelSource, data_files, load
 from rkpatch.io.writer import atomic_write, check_destination, check_model_destination, save
 from rkpatch.ir import schemas
 from rkpatch.ir.graph import Graph
-from rkpatch.ir.nodes import Constant, Node, Value, Variable, spell_shape, upstream
+from rkpatch.ir.nodes import Constant, Node, Value, Variable, downstream, spell_shape, upstream
 from rkpatch.ir.op_kinds import ELEMENTWISE, RESHAPES
 from rkpatch.ir.patterns import Pattern
 from rkpatch.ir.protos import all_nodes, definition, to_graph, to_model

@@ -61,16 +61,17 @@ def reduce(
 
     Raises `Unfit` if the model does not fail.
     """
-    path = Path(output)
-    files = [*rkpatch.data_files(model), path]
-    return rkpatch.run_command(
-        "reduce", Options(**keywords), files, lambda options: _reduce(model, path, options, timeout, progress)
-    )
+    path, model_files = Path(output), rkpatch.data_files(model)
+
+    def work(options: Options) -> ReduceReport:
+        rkpatch.check_model_destination(path, [*model_files, *options.files])
+        return _reduce(model, path, options, timeout, progress)
+
+    return rkpatch.run_command("reduce", Options(**keywords), [*model_files, path], work)
 
 
 def _reduce(model: ModelSource, path: Path, options: Options, timeout: float, progress: Progress) -> ReduceReport:
     registry = Registry.current()
-    rkpatch.check_model_destination(path, [*rkpatch.data_files(model), *options.files])
     job = rkpatch.prepare(model, options, progress, registry=registry)
     bench = Bench.of(job.target, registry, options.toolkit_version, options.precision)
     report = ReduceReport("reduce", job.report.model, job.target.name, bench.toolchain.version)

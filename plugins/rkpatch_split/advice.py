@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable
 
-from rkpatch import Graph, Job, Node, Value
+from rkpatch import Graph, Job, downstream
 
 
 def advise_cut(job: Job) -> None:
@@ -19,16 +18,7 @@ def advise_cut(job: Job) -> None:
 def _last_tensors_before(graph: Graph, blocked: set[str]) -> list[str]:
     """The graph outputs that keep all that does not depend on the blocked nodes."""
     seeds = [node for node in graph.nodes if node.origin in blocked]
-    beyond = {*seeds, *_downstream(graph, [value for node in seeds for value in node.writes])}
+    beyond = {*seeds, *downstream(graph.nodes, [value for node in seeds for value in node.writes])}
     crossing = [*(value for node in graph.nodes if node in beyond for value in node.reads), *graph.outputs]
-    fed = _downstream(graph, graph.inputs) - beyond
+    fed = set(downstream(graph.nodes, graph.inputs)) - beyond
     return list(dict.fromkeys(value.name for value in crossing if value.producer in fed))
-
-
-def _downstream(graph: Graph, values: Iterable[Value]) -> set[Node]:
-    reached, nodes = set(values), set()
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.reads):
-            reached.update(node.writes)
-            nodes.add(node)
-    return nodes

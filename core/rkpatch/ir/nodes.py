@@ -322,3 +322,13 @@ def upstream(values: Iterable[Value], stop: Container[Value] = ()) -> list[Node]
             open_nodes.add(node)
             stack += [node, *reversed(node.reads)]
     return list(done)
+
+
+def downstream(nodes: Iterable[Node], values: Iterable[Value]) -> list[Node]:
+    """Those of the sorted `nodes` that `values` reach through them."""
+    reached, found = set(values), []
+    for node in nodes:
+        if not reached.isdisjoint(node.reads):
+            reached.update(node.writes)
+            found.append(node)
+    return found

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from rkpatch.ir.graph import Graph
-from rkpatch.ir.nodes import Node, Value
+from rkpatch.ir.nodes import Node, Value, downstream
 from rkpatch.job.report import Obstacle, Placed
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule
@@ -88,9 +88,4 @@ def unused_rules(rules: Sequence[Rule], original: Graph, engine: Engine) -> dict
 
 def _computed_at_run_time(graph: Graph) -> list[Node]:
     """The nodes that depend on the inputs' values, and not only on their shapes."""
-    reached, nodes = set(graph.inputs), []
-    for node in graph.nodes:
-        if node.op not in ("Shape", "Size") and not reached.isdisjoint(node.reads):
-            reached.update(node.writes)
-            nodes.append(node)
-    return nodes
+    return downstream((node for node in graph.nodes if node.op not in ("Shape", "Size")), graph.inputs)

@@ -39,7 +39,7 @@ class Gathering:
 
 
 @dataclass
-class Guard:
+class HookGuard:
     """One hook of one plugin. If it raises or returns the wrong thing, the call goes on as if it were not there."""
 
     source: Source

@@ -13,7 +13,7 @@ import pluggy
 
 from rkpatch.errors import describe
 from rkpatch.plugin import loading
-from rkpatch.plugin.isolation import Gathering, Guard, Source
+from rkpatch.plugin.isolation import Gathering, HookGuard, Source
 from rkpatch.plugin.plugin import PROJECT, Plugin
 
 
@@ -75,7 +75,7 @@ class PluginManager:
             marks = function.rkpatch_impl
             source = Source(plugin, marks["tryfirst"], marks["trylast"])
             hook = marks["specname"] or name
-            guard = Guard(source, hook, self._gatherings, self._result_types.get(hook, object))
+            guard = HookGuard(source, hook, self._gatherings, self._result_types.get(hook, object))
             setattr(guarded, name, guard.around(function))
         self._pluggy.register(guarded, plugin.name)
 
