@@ -29,7 +29,8 @@ from rkpatch.target.target import Target
 from rkpatch.verify.model import Samples
 
 RESERVED = {flag.name for flag in CORE_FLAGS} | {
-    *("model", "output", "in_place", "partial", "progress", "extra", "files"),
+    *dir(Options),  # such an attribute would hide the flag's value
+    *("model", "output", "in_place", "partial", "progress", "extra"),
     *("config", "verbose", "json", "as_json", "help"),
 }
 RESULT_TYPES = {

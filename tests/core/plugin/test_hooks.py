@@ -174,6 +174,7 @@ def test_a_section_is_in_the_terminal_the_json_and_the_page(installed, cli, tmp_
     ("flag", "words"),
     [
         ("'opset', 'x'", "rkpatch has a flag of that name"),
+        ("'replace', 'x'", "rkpatch has a flag of that name"),
         ("'split', 'x'", "repeats the name split"),
         ("'--mine', 'x'", "as a Python variable"),
         ("'lambda', 'x'", "as a Python variable"),
