@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401
 
+from rkpatch.analysis.intervals import Bounds
+from rkpatch.analysis.values import bounds
 from rkpatch.errors import Decline, UsageError, describe, require, suggest
 from rkpatch.extras import StashKey
 from rkpatch.io.reader import ModelSource, data_files, load

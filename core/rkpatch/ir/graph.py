@@ -97,6 +97,9 @@ class Graph(gs.Graph):
         for node in [*self.nodes, *(reader for value in read for reader in value.readers)]:
             if node not in needed:
                 node.unlink()
+        for value in read:
+            if self._is_edited or not value.is_constant:
+                value.known_bounds = None
         self.nodes = upstream([*(node.writes[0] for node in self.nodes if node in needed), *self.outputs])
         if self._is_edited:
             self._is_edited = False

@@ -56,6 +56,7 @@ class Value(gs.Tensor):
     info: onnx.ValueInfoProto | None = None  # what the file says beyond a tensor's type: notes, sequence types
     is_output = False
     range: tuple[float, float] | None = None  # lowest and highest element over the dataset, where there is one
+    known_bounds: Any = None  # what `bounds` has worked out, until the graph is next sorted
 
     __array_ufunc__ = None  # so that `array * value` builds a node
     __hash__ = object.__hash__
@@ -168,7 +169,7 @@ class Constant(Value, gs.Constant):
     def values(self, array: np.ndarray) -> None:
         _refuse_in_a_rule()
         self.data = self._values = array = np.asarray(array)
-        self.known_dtype, self.known_shape = array.dtype, array.shape
+        self.known_dtype, self.known_shape, self.known_bounds = array.dtype, array.shape, None
 
 
 @dataclass

@@ -9,3 +9,8 @@ ELEMENTWISE = frozenset({  # each element of the result depends only on those at
     "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh",
     "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Swish", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor",
 })  # fmt: skip
+LAYOUT = RESHAPES | {  # they move or repeat the elements of their data, and may fill in a constant
+    "Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Identity", "Pad", "ReverseSequence",
+    "Slice", "SpaceToDepth", "Split", "Tile", "Transpose", "Trilu",
+}  # fmt: skip
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})

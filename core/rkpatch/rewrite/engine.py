@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Sequence
 
+from rkpatch.analysis.values import bounds
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node
 from rkpatch.opsets import inference
@@ -57,6 +58,8 @@ class Engine:
 
     def _sweep(self, graph: Graph, forced: Rule | None = None) -> bool:
         count, has_new_shapes = len(self.rewrites), False
+        for value in graph.inputs:  # their bounds depend on their readers, which trials change
+            bounds(value)
         for index, node in enumerate(graph.nodes):
             if not node.is_linked:
                 continue

@@ -57,6 +57,33 @@ def compute(
     return dict(stream(wanted, known, stand_in))
 
 
+def as_function(wanted: Sequence[Value], fed: Sequence[Value]) -> Callable[[Arrays], list[Any]]:
+    """`compute` for many feeds of the same types and shapes. Where one session runs all the nodes, it is reused."""
+    nodes = upstream(wanted, set(fed))
+    sessions: list[tuple[Any, dict[str, Any]]] = []
+    outputs = [value for value in dict.fromkeys(wanted) if value.producer and value not in fed]
+    read = {value for node in nodes for value in node.reads}
+    is_plain = len(list(_segments(nodes, {}))) == 1 and not any(n.bodies or _trips_onnxruntime(n) for n in nodes)
+
+    def function(feeds: Arrays) -> list[Any]:
+        nonlocal is_plain
+        known, inputs = dict(feeds), {value: feeds[value] for value in fed if value in read}
+        if is_plain:
+            try:
+                if not sessions:
+                    model, named_feeds = _as_model(nodes, inputs, outputs)
+                    sessions.append((_session(model, named_feeds), named_feeds))
+                session, named_feeds = sessions[0]
+                known |= zip(outputs, session.run(None, named_feeds | {v.name: x for v, x in inputs.items()}))
+                return [known[value] if value in known else value.values for value in wanted]
+            except Exception:  # `compute` finds the node at fault, and another way to run it
+                is_plain = False
+        results = compute(wanted, feeds)
+        return [results[value] for value in wanted]
+
+    return function
+
+
 def stream(
     wanted: Sequence[Value], known: Mapping[Value, Any], stand_in: Callable[[CannotRun], Arrays] | None = None
 ) -> Iterator[tuple[Value, Any]]:
@@ -192,7 +219,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
     return model, {value.name: array for value, array in feeds.items()}
 
 
-def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+def _session(model: onnx.ModelProto, feeds: dict[str, Any]) -> Any:
     import onnxruntime  # here, so that commands that run no model start quickly
 
     onnxruntime.set_default_logger_severity(4)
@@ -204,7 +231,13 @@ def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
     options.add_session_config_entry("session.disable_prepacking", "1")
     if sum(getattr(array, "nbytes", 0) for array in feeds.values()) < 1 << 16 and len(model.graph.node) < 16:
         options.intra_op_num_threads = 1  # starting threads would cost more than the work
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+    import onnxruntime
+
+    session = _session(model, feeds)
     loops = [node.name for node in protos.all_nodes(model.graph.node) if node.op_type == "Loop"]
     if not loops:
         return session.run(None, feeds)

@@ -1,0 +1,1 @@
+"""What can be proved of a tensor's values, without running the model."""
