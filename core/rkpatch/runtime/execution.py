@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from rkpatch.io.writer import is_large
 from rkpatch.ir import protos, schemas
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node, Value, upstream
+from rkpatch.runtime import integer_products
 
 # ONNX Runtime's builds report to Microsoft unless told not to. Child processes inherit this.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Arrays = dict[Value, Any]  # NumPy arrays, or lists of them for sequences
 Sample = dict[str, np.ndarray]  # by the names of a model's inputs
+Edits = Mapping[Value, Callable[[Any], Any]]  # what the readers of a value get in its place
 
 SEGMENT_BYTES = 1 << 26  # of weights and results that one session holds
 SEGMENT_NODES = 1000
@@ -88,12 +90,27 @@ def stream(
     wanted: Sequence[Value], known: Mapping[Value, Any], stand_in: Callable[[CannotRun], Arrays] | None = None
 ) -> Iterator[tuple[Value, Any]]:
     """As `compute`, but hand each result over as it comes, and hold only what later nodes need."""
+    return _stream(wanted, known, stand_in, {})
+
+
+def compute_with(wanted: Sequence[Value], known: Mapping[Value, Any], edits: Edits) -> Arrays:
+    """As `compute`, but the readers of some values get them edited. The results hold them as they were computed."""
+    return dict(_stream(wanted, known, None, edits))
+
+
+def _stream(
+    wanted: Sequence[Value], known: Mapping[Value, Any], stand_in: Callable[[CannotRun], Arrays] | None, edits: Edits
+) -> Iterator[tuple[Value, Any]]:
+    def edited(arrays: Arrays) -> Arrays:
+        return arrays | {value: edits[value](array) for value, array in arrays.items() if value in edits}
+
     nodes, asked = upstream(wanted, known), dict.fromkeys(wanted)
     yield from ((value, known[value]) for value in asked if value in known)
     yield from ((value, value.values) for value in asked if value.is_constant and value not in known)
     unread = Counter(value for node in nodes for value in node.reads)
-    live = {value: known[value] for value in unread if value in known}
-    pending = list(_segments(nodes, asked))[::-1]
+    live = {value: value.values for value in edits if value.is_constant}
+    live = edited(live | {value: known[value] for value in unread if value in known})
+    pending = list(_segments(nodes, asked, edits))[::-1]
     while pending:
         segment = pending.pop()
         inside = Counter(value for node in segment for value in node.reads)
@@ -109,11 +126,11 @@ def stream(
             results = stand_in(failure)
         unread.subtract(inside)
         yield from ((value, array) for value, array in results.items() if value in asked and value not in known)
-        live = {value: array for value, array in (results | live).items() if unread[value]}
+        live = {value: array for value, array in (edited(results) | live).items() if unread[value]}
 
 
-def _segments(nodes: Sequence[Node], asked: Mapping[Value, None]) -> Iterator[list[Node]]:
-    """Runs of nodes that share an opset and fit in a modest amount of memory."""
+def _segments(nodes: Sequence[Node], asked: Container[Value], ends: Container[Value] = ()) -> Iterator[list[Node]]:
+    """Runs of nodes that share an opset and fit in a modest amount of memory. Each of `ends` ends its run."""
     segment: list[Node] = []
     first, last, load = 1, schemas.NEWEST, 0
     for node in nodes:
@@ -123,7 +140,7 @@ def _segments(nodes: Sequence[Node], asked: Mapping[Value, None]) -> Iterator[li
             node.opsets,
         )
         fits = opsets[0] <= last and opsets[-1] >= first and load + size <= SEGMENT_BYTES
-        if segment and not (fits and len(segment) < SEGMENT_NODES):
+        if segment and (not fits or len(segment) == SEGMENT_NODES or any(v in ends for v in segment[-1].outputs)):
             yield segment
             segment, first, last, load = [], 1, schemas.NEWEST, 0
         segment.append(node)
@@ -216,6 +233,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
     body.output.extend(onnx.ValueInfoProto(name=value.name) for value in outputs)
     oldest_complete = min(7, *(node.opsets[-1] for node in nodes))  # ONNX Runtime has few kernels before opset 7
     protos.add_imports(model, max(oldest_complete, *(node.opsets[0] for node in nodes)), nodes[0].library)
+    integer_products.make_exact(model, [v.name for node in nodes for v in node.reads if v.known_dtype == np.int8])
     return model, {value.name: array for value, array in feeds.items()}
 
 

@@ -11,13 +11,11 @@ from rkpatch_ops.helpers.contrib_nodes import MICROSOFT, operands
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.numeric import cast
 
-# One scale serves a whole tensor, so a channel of small values may be all rounding error. And on processors
-# without VNNI, ONNX Runtime's products of uint8 and int8 saturate.
-ROUNDED_INPUT = 1.0
+ROUNDED_INPUT = 0.05  # what it costs, on noise, that the original rounds its input to 8 bits
 ONE_STEP = 2 / 255  # float32 may round a result to the next integer
 
 # What ONNX Runtime's quantizer writes. Before version 1.8 it rounded the bias too, and added it to the integers.
-INPUT = "DynamicQuantizeLinear(x)"
+INPUT, WEIGHTS = "DynamicQuantizeLinear(x)", "DynamicQuantizeLinear(w)"
 PRODUCT = f"product := (ConvInteger | MatMulInteger)({INPUT}, _, {INPUT}, ...)"
 SCALE = f"Mul({INPUT}, scale)"
 BIAS = f"Cast((Floor | Round)(Div(bias, {SCALE})))"
@@ -42,27 +40,46 @@ def _real(op: Builder, q: Value, scale: Value, zero: Value | None, axis: int) ->
     return steps * _broadcastable(op, _float(op, scale), axis, q)
 
 
+def _varies_only_along(x: Value, axis: int) -> bool:
+    """`axis` counts from the end, as broadcasting does."""
+    return x.size == 1 or (x.rank >= -axis and x.size == x.shape[axis])
+
+
 @rule(
     f"Mul(Cast({PRODUCT}), {SCALE})",
     f"Mul(Cast(Add({PRODUCT}, {BIAS})), {SCALE})",
-    f"Mul(Cast(Add({PRODUCT}, Reshape({BIAS}, _))), {SCALE})",
+    f"Mul(Cast(Add({PRODUCT}, shaped := Reshape({BIAS}, _))), {SCALE})",
     tolerance=ROUNDED_INPUT,
     dequantizes=True,
 )
 def dynamic_product_in_float(
-    op: Builder, node: Node, x: Value, product: Value, scale: Value, bias: Value | None = None
+    op: Builder,
+    node: Node,
+    x: Value,
+    product: Value,
+    scale: Value,
+    bias: Value | None = None,
+    shaped: Value | None = None,
 ) -> Value:
     """x @ ((w - zero) * scale) + bias, or the same convolution, without the rounding of x."""
     integer = product.node
     _, weights, _, zero = operands(integer, 4)
-    if integer.op == "ConvInteger":
-        require(
-            scale.size == 1 or scale.shape[-3:] == (weights.shape[0], 1, 1),
-            "it does not have one scale for each output channel",
-        )
-        kernel = _real(op, weights, reshape(op, scale, [scale.size]), zero, 0)
-        return op.Conv(x, kernel, bias and reshape(op, bias, [bias.size]), **integer.attrs)
-    y = x @ _real(op, weights, scale, zero, -1)
+    is_conv = integer.op == "ConvInteger"
+    channels, weights_axis = (1 - product.rank, 0) if is_conv else (-1, -1)
+
+    def is_per_channel(value: Value) -> bool:
+        fits = weights.rank > 1 and value.rank <= product.rank and value.size in (1, weights.shape[weights_axis])
+        return fits and _varies_only_along(value, channels)
+
+    if bias and shaped:  # the Reshape may move the bias away from the scale that it was divided by
+        is_uniform = scale.size == 1
+        bias = reshape(op, bias, shaped.shape) if is_uniform else reshape(op, bias / scale, shaped.shape) * scale
+    folded = reshape(op, scale, [scale.size]) if is_per_channel(scale) else op.constant(1.0)
+    real = _real(op, weights, folded, zero, weights_axis)
+    if is_conv and bias and is_per_channel(scale) and is_per_channel(bias):
+        return op.Conv(x, real, op.Expand(reshape(op, bias, [bias.size]), weights.shape[:1]), **integer.attrs)
+    y = op.Conv(x, real, **integer.attrs) if is_conv else x @ real
+    y = y if is_per_channel(scale) else y * scale
     return y + bias if bias else y
 
 
@@ -75,8 +92,8 @@ def dynamic_matmul_in_float(op: Builder, node: Node) -> Value:
 
 
 @rule(
-    f"MatMulIntegerToFloat({INPUT}, _, {INPUT}, ...)",
-    f"MatMulIntegerToFloat({INPUT}, DynamicQuantizeLinear(w), {INPUT}, ...)",
+    f"MatMulIntegerToFloat({INPUT}, {WEIGHTS}, {INPUT}, {WEIGHTS}, {INPUT}, {WEIGHTS}, ...)",
+    f"MatMulIntegerToFloat({INPUT}, _, {INPUT}, _, {INPUT}, ...)",
     domain=MICROSOFT,
     tolerance=ROUNDED_INPUT,
     dequantizes=True,
@@ -162,9 +179,12 @@ def quantize(op: Builder, node: Node) -> Value:
 
 
 def _dequantized(op: Builder, q: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
-    if scale.size == 1:
+    if scale.size == 1 and (not zero or zero.size == 1):
         return op.DequantizeLinear(q, reshape(op, scale, []), zero and reshape(op, zero, []))
-    return op.DequantizeLinear(q, scale, zero and op.Expand(zero, scale.shape), axis=axis % q.rank)
+    if scale.rank > 1 or (zero and zero.rank > 1):  # they differ between the matrices of a batch too
+        return _real(op, q, scale, zero, axis)
+    length = [q.shape[axis]]
+    return op.DequantizeLinear(q, op.Expand(scale, length), zero and op.Expand(zero, length), axis=axis % q.rank)
 
 
 def _requantized(op: Builder, node: Node, y: Value, scale: Value, zero: Value | None) -> Value:
@@ -174,6 +194,7 @@ def _requantized(op: Builder, node: Node, y: Value, scale: Value, zero: Value | 
 
 def _integer_bias(op: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
     scale = x_scale * w_scale
+    bias = op.Expand(bias, np.broadcast_shapes(bias.shape, scale.shape)) if scale.size > 1 else bias
     return _dequantized(op, bias, scale, op.constant(0, np.int32), -1)
 
 
@@ -181,7 +202,7 @@ def _integer_bias(op: Builder, bias: Value, x_scale: Value, w_scale: Value) -> V
 def qlinear_product_as_qdq(op: Builder, node: Node) -> Value:
     """quantize(f(dequantize(x), dequantize(w)))"""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = operands(node, 9)
-    require(x_scale.size == scale.size == 1 and w_scale.rank <= 1, "it has scales for each row")
+    require(x_scale.size == x_zero.size == scale.size == zero.size == 1, "it has scales for each row")
     require(scale.dtype == np.float32, "its scales are not float32")
     x = _dequantized(op, x, x_scale, x_zero)
     if node.op == "QLinearMatMul":

@@ -13,7 +13,9 @@ QUANTIZE = "q, s, z = DynamicQuantizeLinear(x)"
 
 
 def codes(*shape, dtype=np.int8):
-    return np.random.default_rng(1).integers(0, 64, shape).astype(dtype)  # larger products may saturate
+    return (
+        np.random.default_rng(1).integers(0, 64, shape).astype(dtype)
+    )  # in a plain session, larger products may saturate
 
 
 def assert_close(original, patched, share):
@@ -131,3 +133,41 @@ def test_a_dynamically_quantized_model_comes_out_in_float():
         onnx.TensorProto.INT64,
     }
     assert_close(model, patched, 0.02)
+
+
+@pytest.mark.parametrize("scale", [(8, 1), (8, 8), (1, 8), (2, 1, 1), (1, 1, 1, 1)])
+@pytest.mark.parametrize("shape", [[8, 1], [1, 8]])
+def test_a_dynamic_product_with_a_scale_and_a_bias_along_any_axis(scale, shape):
+    is_uniform = np.prod(scale) == 1
+    bias = "d = Div(b, m) e = Round(d) i = Cast<to=6>(e) r = Reshape(i, shape) a = Add(p, r)"
+    shape = shape if is_uniform or scale == (8, 1) else np.broadcast_shapes(scale, (8,))
+    weights = {"k": 0.01 + codes(*scale) / 1e3, "b": (8, 1) if scale == (8, 1) else (8,), "shape": list(shape)}
+    for x, call, w in [("2,8,8", "MatMulInteger", codes(8, 8)), ("2,4,8", "ConvInteger", codes(8, 4, 1))]:
+        body = f"{QUANTIZE} m = Mul(s, k) p = {call}(q, w, z) {bias} f = Cast<to=1>(a) y = Mul(f, m)"
+        result = "1,2,8,8" if is_uniform else "2,8,8"
+        check(quantized.dynamic_product_in_float, f"(float[{x}] x) => (float[{result}] y) {{ {body} }}", w=w, **weights)
+
+
+def test_a_fused_product_must_subtract_its_inputs_zero_point():
+    text = f"(float[2,4] x) => (y) {{ {QUANTIZE} y = com.microsoft.MatMulIntegerToFloat(q, w, s, k) }}"
+    check_declines(quantized.fused_product_in_float, make_model(text, w=codes(4, 3), k=0.1))
+
+
+def test_a_fused_product_of_two_inputs():
+    body = f"{QUANTIZE} r, t, u = DynamicQuantizeLinear(w) y = com.microsoft.MatMulIntegerToFloat(q, r, s, t, z, u)"
+    text = f"(float[8,16] x, float[16,4] w) => (float[8,4] y) {{ {body} }}"
+    assert check(quantized.fused_product_in_float, text) == ["MatMul"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "call", "v", "scales"),
+    [
+        (quantized.qlinear_product_as_qdq, "QLinearMatMul(q, k, o, v, ks, os, k, o)", (2, 4, 3), (2, 1, 3)),
+        (quantized.qgemm_as_qdq, "com.microsoft.QGemm(q, k, o, v, ks, os, b, k, o)", (4, 3), (3,)),
+    ],
+)
+def test_qlinear_scales_for_each_matrix_and_a_bias_for_each_row(rule, call, v, scales):
+    rows = "2,5" if len(v) == 3 else "5"
+    body = f"q = QuantizeLinear(x, k, o) r = {call} y = DequantizeLinear(r, k, o)"
+    weights = {"v": codes(*v), "ks": 0.004 + codes(*scales) / 1e4, "os": codes(*scales), "b": 50 * codes(5, 1, dtype=np.int32)}  # fmt: skip
+    check(rule, f"(float[{rows},4] x) => (float[{rows},3] y) {{ {body} }}", 0.05, k=0.02, o=np.uint8(128), **weights)
