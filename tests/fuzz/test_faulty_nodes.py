@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 import rkpatch
 from graphs.grown import grow
+from graphs.layers import LAYERS
 from rkpatch.testing import make_model
 
 BRANCHING = """(bool c, float[2] x) => (float[2] y) {
@@ -45,7 +46,7 @@ def patch_with_fault(model, fault, pick, target):
 @example(0, FAULTS[0], 0, "rk3588")
 @example(113, FAULTS[6], 571, "rk3588")
 def test_a_model_with_a_faulty_node_is_refused_or_keeps_its_values(seed, fault, pick, target):
-    if report := patch_with_fault(grow(seed) if seed else make_model(BRANCHING), fault, pick, target):
+    if report := patch_with_fault(grow(seed, LAYERS) if seed else make_model(BRANCHING), fault, pick, target):
         assert report.verification.status != "failed", report.verification
         assert report.ok or any(item.blocks for item in report.obstacles), report.verdict
 

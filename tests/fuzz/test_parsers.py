@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 
 import rkpatch
 from graphs.grown import grow
+from graphs.layers import LAYERS
 from rkpatch.io import wire
 from rkpatch.options import parsing
 from rkpatch.testing import make_model
 from rkpatch_data.sample_files import list_samples
 from support import EXAMPLES
 
-SMALL = [grow(seed).SerializeToString() for seed in range(4)]
+SMALL = [grow(seed, LAYERS).SerializeToString() for seed in range(4)]
 HEAVY = make_model("(float[1,128] x) => (float[1,128] y) { y = Gemm(x, w, b) }", w=(128, 128), b=(128,))
 CONV = rkpatch.to_graph(make_model("(float[1,1,4,4] x) => (float[1,1,4,4] y) { y = Conv(x, w) }", w=(1, 1, 1, 1)))
 
