@@ -21,13 +21,15 @@ from rkpatch.opsets import inference
 from rkpatch.pipeline.registry import Registry
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.rules import Rule
-from rkpatch.runtime.compare import deviation
+from rkpatch.runtime.compare import deviation, worst
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import noise
 from rkpatch.target.legality import Legality
 from rkpatch.target.target import Target
 
 __all__ = ["check_declines", "check_rule", "make_model"]
+
+MOST_ERROR = 0.5  # a result of zeros is off by nearly 1
 
 
 def make_model(text: str, opset: int = 19, /, **weights: Any) -> onnx.ModelProto:
@@ -71,6 +73,8 @@ def check_rule(
     fired = any(rule.name in rewrite.rules for rewrite in engine.rewrites)
     assert fired, f"{rule.name} did not fire: {reasons or 'nothing matches ' + ' or '.join(rule.matches)}"
     assert not engine.dropped, f"a rule was dropped: {list(engine.dropped.values())}"
+    error = worst([rewrite.error for rewrite in engine.rewrites])
+    assert (error or 0) <= MOST_ERROR, f"{rule.name} is off by {error:.2g}, which no tolerance allows"
     unconverted = [node for node in graph.nodes if graph.opset not in node.opsets]
     assert not unconverted, f"opset {graph.opset} lacks what it made: {unconverted}; {engine.declines}"
 

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -130,7 +131,7 @@ RISING: dict[str, tuple[np.ufunc, tuple[float, ...], tuple[float, ...]]] = {
     "Sinh": (np.sinh, (), (-math.inf, math.inf)),
 }
 SATURATING = {"Erf": -1, "HardSigmoid": 0, "Sigmoid": 0, "Tanh": -1}  # from this to 1
-TO_WHOLE = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.round, "Sign": np.sign}
+TO_WHOLE: dict[str, Callable[[Any], Any]] = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.round, "Sign": np.sign}
 GATED = ("Gelu", "HardSwish", "Mish", "Swish")  # x times something from 0 to 1
 
 

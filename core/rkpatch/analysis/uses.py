@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from rkpatch.ir.nodes import Node, Value
@@ -11,6 +12,9 @@ LOCAL = ELEMENTWISE | LAYOUT  # an element of the result depends on one element 
 PASS_INFINITY = LAYOUT | {"Abs", "Add", "Cast", "Div", "LeakyRelu", "Mul", "Neg", "PRelu", "Sub", "Sum"}
 ABSORB_ONE_SIGN = {"Exp", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu"}
 ABSORB_INFINITY = {"Clip", "HardSigmoid", "IsInf", "LogSoftmax", "Sigmoid", "Softmax", "Tanh", "Where"}
+STEPS = COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "Sign"}
+NEAR = 64  # nodes that are searched for a step
+ACTIVATIONS_AND_POOLS = {"GlobalMaxPool", "HardSigmoid", "MaxPool", "Relu", "Sigmoid", "Tanh"}
 IGNORE_INFINITY = COMPARISONS | {"ArgMax", "ArgMin", "IsNaN", "Shape", "Size"}
 
 
@@ -25,15 +29,20 @@ def reached(values: Iterable[Value], through: Callable[[Node], bool], ignored: C
                 pending += node.writes if through(node) else []
 
 
-def absorbs_infinity(value: Value, ignored: Container[Node] = ()) -> bool:
-    """Whether an infinite element has a use, as in a mask: something makes it finite, and nothing spreads it first."""
-    passing, absorbs = PASS_INFINITY | ABSORB_ONE_SIGN, False
+def absorbers(value: Value, ignored: Container[Node] = ()) -> set[str]:
+    """The operators that make an infinite element finite again. There are none if something spreads it first."""
+    passing, found = PASS_INFINITY | ABSORB_ONE_SIGN, set[str]()
     for node in reached([value], lambda node: node.kind in passing, ignored):
         if node.kind in ABSORB_INFINITY or node.kind in ABSORB_ONE_SIGN or _masks_attention(node, value):
-            absorbs = True
+            found.add(node.kind)
         elif node.kind not in passing and node.kind not in IGNORE_INFINITY:
-            return False
-    return absorbs
+            return set()
+    return found
+
+
+def may_be_a_mask(value: Value) -> bool:
+    """Whether a caller has a reason to put infinity into this input."""
+    return bool(absorbers(value) - ACTIVATIONS_AND_POOLS)
 
 
 def _masks_attention(node: Node, value: Value) -> bool:
@@ -48,3 +57,27 @@ def is_tested_for_nan(value: Value, ignored: Container[Node] = ()) -> bool:
 def absorbs_nan(value: Value, ignored: Container[Node] = ()) -> bool:
     """Whether a Where may put something else in the place of a NaN."""
     return any(node.kind == "Where" for node in reached([value], lambda node: node.kind in LOCAL, ignored))
+
+
+def is_step(node: Node) -> bool:
+    """Whether the smallest change of a float input can change its result by a whole step."""
+    is_truncated = node.kind == "Cast" and node.output.known_dtype is not None and node.output.dtype.kind in "biu"
+    return (is_truncated or node.kind in STEPS) and _is_float(node.inputs[0])
+
+
+def path_to_steps(values: Iterable[Value], ignored: Container[Node] = ()) -> list[Node]:
+    """The first steps that these values reach element by element, and the nodes on the way."""
+
+    def leads_on(node: Node) -> bool:
+        return node.kind in LOCAL and not is_step(node) and _is_float(node.output)
+
+    near = list(itertools.islice(reached(filter(_is_float, values), leads_on, ignored), NEAR))
+    path = [node for node in near if is_step(node)]
+    for node in path:
+        makers = dict.fromkeys(value.producer for value in node.reads)
+        path += [maker for maker in makers if maker and maker in near and maker not in path and leads_on(maker)]
+    return path
+
+
+def _is_float(value: Value) -> bool:
+    return value.known_dtype is not None and value.dtype.kind == "f"

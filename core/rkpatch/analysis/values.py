@@ -44,7 +44,7 @@ def _of_source(value: Value) -> Bounds:
     if value.dtype.kind in "biu":
         return intervals.of_type(value.dtype)
     finite = FINITE.clipped(-65504, 65504) if value.dtype.name == "float16" else FINITE
-    return replace(Bounds() if uses.absorbs_infinity(value) else finite, may_be_nan=uses.is_tested_for_nan(value))
+    return replace(Bounds() if uses.may_be_a_mask(value) else finite, may_be_nan=uses.is_tested_for_nan(value))
 
 
 def _of_result(node: Node, output: Value, of: Lookup) -> Bounds:

@@ -21,7 +21,9 @@ from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.journal import Journal
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.legality import Legality
-from rkpatch.verify.replacement import Verdict, Verifier, signature
+from rkpatch.verify.counterexample import Comparison, Refutation
+from rkpatch.verify.replacement import Verdict, Verifier
+from rkpatch.verify.signature import SMALL, signature
 
 SECONDS = 20  # of processor time that a third-party rule may take for one node
 MAX_DEPTH = 32  # of rules that fix each other's nodes
@@ -81,7 +83,7 @@ class Guard:
         """Raises Decline, Faulty or Cycle, and then leaves nothing behind."""
         root, is_asked_for = match.root, rule.name in self._asked_for
         require(rule.is_harmless or is_asked_for, f"it is inexact; accept its error with --allow-inexact {rule.name}")
-        step, op = (rule, signature(root.writes, root.reads)), Builder(self._graph, root)
+        step, op = (rule, signature(root.writes, root.reads, SMALL)), Builder(self._graph, root)
         try:
             results = attempt(rule, match, op)
         except Endless:
@@ -93,12 +95,23 @@ class Guard:
         if not is_asked_for and rule.matches == [ANY] and self._fixes_nothing(root, results, op):
             op.discard()
             raise Decline
-        pairs = [(old, new) for old, new in zip(root.outputs, results) if new]
-        verdict = self._verifier.verify(match.nodes, pairs, rule.tolerance)
-        if verdict.failed and not (rule.name in self._allowed_inexact and math.isfinite(verdict.error or 0)):
+        try:
+            return Offer(op, results, self._verify(rule, match, results, op), (*stack, step))
+        except (Decline, Faulty):
             op.discard()
+            raise
+
+    def _verify(self, rule: Rule, match: Match, results: Sequence[Value | None], op: Builder) -> Verdict:
+        comparison = Comparison(match.nodes, [(old, new) for old, new in zip(match.root.outputs, results) if new])
+        is_accepted = rule.name in self._allowed_inexact
+        # A third-party rule may be fitted to the dataset's ranges, and need hold only there.
+        refutation = Refutation(comparison, op.nodes, math.inf if is_accepted else rule.tolerance, not rule.bundled)
+        verdict = self._verifier.verify(comparison, rule.tolerance, None if rule.dequantizes else refutation)
+        if verdict.failed and not (is_accepted and math.isfinite(verdict.error or 0)):
             raise Faulty(verdict.detail)
-        return Offer(op, results, verdict, (*stack, step))
+        if verdict.counterexample:  # bundled rules leave it to this check to find where their formula ends
+            raise Decline(verdict.counterexample) if rule.bundled else Faulty(verdict.counterexample)
+        return verdict
 
     def _fixes_nothing(self, root: Node, results: Sequence[Value | None], op: Builder) -> bool:
         """Whether a rule made the same operator with the same findings. All rules would only be tried on it again."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from rkpatch.analysis.uses import path_to_steps
+from rkpatch.analysis.values import bounds
 from rkpatch.ir.nodes import Constant, Node, Value, Variable
 from rkpatch.ir.patterns import Match
 from rkpatch.target.findings import Finding
-from rkpatch.verify.replacement import SMALL, signature
+from rkpatch.verify.signature import SMALL, signature
 
 
 def neighbourhood(nodes: Sequence[Node]) -> list[Node]:
@@ -24,7 +26,15 @@ def situation(node: Node, matches: Sequence[Match], findings: Sequence[Finding])
     inner = set(written)
     leaves = [value for other in near for value in other.reads if value not in inner]
     weights = tuple(value.name for value in node.reads if value.is_constant and value.size > SMALL)
-    return signature(written, leaves), weights, tuple(findings), tuple(value.range for value in node.reads)
+    contents = tuple(_contents(value) for value in node.reads if not value.is_constant)
+    return signature(written, leaves, SMALL), weights, tuple(findings), contents, bool(path_to_steps(node.writes))
+
+
+def _contents(value: Value) -> Hashable:
+    """Exact bounds differ from block to block, and would let no two nodes share a search."""
+    known = bounds(value)
+    signs = known.low < 0, known.high > 0, known.may_be_zero
+    return value.range, known.may_be_nan, known.may_be_infinite, known.is_bounded, known.is_whole, signs
 
 
 def detached(nodes: Sequence[Node]) -> list[Node]:

@@ -77,7 +77,7 @@ def as_function(wanted: Sequence[Value], fed: Sequence[Value]) -> Callable[[Arra
                     sessions.append((_session(model, named_feeds), named_feeds))
                 session, named_feeds = sessions[0]
                 known |= zip(outputs, session.run(None, named_feeds | {v.name: x for v, x in inputs.items()}))
-                return [known[value] if value in known else value.values for value in wanted]
+                return [value.values if value.is_constant else known[value] for value in wanted]
             except Exception:  # `compute` finds the node at fault, and another way to run it
                 is_plain = False
         results = compute(wanted, feeds)

@@ -1,0 +1,174 @@
+"""Search for an input on which a rewrite and its original part."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rkpatch.analysis import uses
+from rkpatch.ir.nodes import Node, Value
+from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
+from rkpatch.runtime import execution
+from rkpatch.runtime.compare import allowance, deviation
+from rkpatch.runtime.execution import Arrays, CannotRun
+from rkpatch.verify import edge_cases
+from rkpatch.verify.domains import Domain, domain_of
+from rkpatch.verify.edge_cases import Case
+from rkpatch.verify.signature import signature
+
+TOLERANCE = 1e-3  # wider than on noise, since an edge input can leave a channel nothing but rounding
+OVERFLOW = 6e4  # no NPU tells values apart that are beyond float16
+EPSILON = 1e-4  # a smaller constant is a floor, and no threshold
+JITTER, MARGIN = 1e-6, 8
+BY_CHANCE = 1e-3  # share of a step's results that may flip after a sum of rounded products
+WORK = 1 << 22  # elements for all the cases of one rewrite; a large one meets only the first few
+FEWEST = 3
+GUARDS = COMPARISONS | {"IsInf", "IsNaN", "Where"}
+JUMPS = {"ArgMax", "ArgMin", "Hardmax", "Shrink", "ThresholdedRelu", "TopK"}
+
+
+class Comparison:
+    """The nodes that a rule matched, and what it offers in their place, as functions of the same leaves."""
+
+    def __init__(self, matched: Sequence[Node], pairs: Sequence[tuple[Value, Value]]) -> None:
+        self.matched, self.old, self.new = matched, [old for old, _ in pairs], [new for _, new in pairs]
+        self.leaves = _leaves(matched)
+        self.fed = [value for value in self.leaves if not value.is_constant]
+        self.run_old, self.run_new = (execution.as_function(side, self.fed) for side in (self.old, self.new))
+
+
+class Refutation:
+    """Feeds a comparison the edge cases that the bounds of its leaves allow. `key` holds all that decides them."""
+
+    def __init__(self, comparison: Comparison, made: Sequence[Node], tolerance: float, trusts_ranges: bool) -> None:
+        self._comparison, self._tolerance, ignored = comparison, tolerance, set(made)
+        matched, old = comparison.matched, comparison.old
+        self._to_steps = uses.path_to_steps(old, ignored)
+        self._steps = [node for node in self._to_steps if uses.is_step(node)]
+        self._keeps_nan = any(uses.is_tested_for_nan(value, ignored) for value in old)
+        kinds = {node.kind for node in matched}
+        is_guarded = bool(kinds & GUARDS) or (
+            kinds <= uses.LOCAL and (self._keeps_nan or (kinds <= LAYOUT and uses.absorbs_nan(old[0], ignored)))
+        )
+        self._beside = [v for v in _leaves(self._to_steps) if not v.is_constant and v not in (*old, *comparison.fed)]
+        self.fed = [*comparison.fed, *self._beside]
+        self._domains: dict[Value, Domain] = {
+            value: domain.within(*value.range) if trusts_ranges and value.range else domain
+            for value in self.fed
+            if (domain := domain_of(value, ignored, is_guarded))
+        }
+        steps = signature([node.output for node in self._steps], [*old, *self.fed])
+        self.key: Hashable = tolerance, steps, self._keeps_nan, tuple(map(self._domains.get, self.fed))
+
+    def counterexample(self, ordinary: Arrays) -> str | None:
+        """What goes wrong and on which input, in words."""
+        comparison = self._comparison
+        domains = {v: domain for v, domain in self._domains.items() if isinstance(ordinary[v], np.ndarray)}
+        run_steps = execution.as_function([node.output for node in self._steps], [*comparison.old, *self.fed])
+        for name, feeds in self._cases(ordinary, domains):
+            try:
+                wanted = comparison.run_old(feeds)
+            except CannotRun:
+                continue  # it is no valid input
+            if not self._is_local and any(map(_has_overflowed, wanted)):
+                continue  # nor is this, and the elements beside a NaN mean nothing either
+            try:
+                got = comparison.run_new(feeds)
+            except CannotRun as failure:
+                return f"on {name}, its result does not run: {failure}"
+            if all(isinstance(a, np.ndarray) and np.array_equal(a, b) for a, b in zip(got, wanted)):
+                continue
+            if fault := self._other_values(name, feeds, got, wanted):
+                return f"on {name}, {fault}"
+            with contextlib.suppress(CannotRun):
+                if self._steps and self._tolerance < math.inf and name in ("zeros", "whole numbers", "equal values"):
+                    after = [run_steps(feeds | dict(zip(comparison.old, side))) for side in (got, wanted)]
+                    for step, mine, theirs in zip(self._steps, *after):
+                        if self._flips(step, mine, theirs):
+                            return f"on {name}, it rounds otherwise, and that changes the result of {step}"
+        return None
+
+    def _cases(self, ordinary: Arrays, domains: dict[Value, Domain]) -> Iterator[Case]:
+        matched = self._comparison.matched
+        thresholds = _thresholds([*matched, *self._to_steps])
+        touched = (v for node in matched for v in (*node.reads, *node.writes) if v.is_static)
+        most = max(WORK // max(sum(value.size for value in touched), 1), FEWEST)
+        most += sum(4 * len(domain.sentinels) for domain in domains.values())
+        yield from itertools.islice(edge_cases.edge_cases(ordinary, domains, thresholds), most)
+        if self._is_local and (self._steps or any(map(uses.is_step, matched))):
+            yield from edge_cases.whole_numbers(ordinary, domains, thresholds)
+
+    @property
+    def _is_local(self) -> bool:
+        return all(node.kind in uses.LOCAL for node in self._comparison.matched)
+
+    def _other_values(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
+        attends = any("Softmax" in node.op or "Attention" in node.op for node in self._comparison.matched)
+        allowed = allowance(max(self._tolerance, TOLERANCE), [*wanted, *feeds.values()])
+        for index, (mine, theirs) in enumerate(zip(got, wanted)):
+            is_float = isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f" and theirs.shape == mine.shape
+            if not is_float:
+                if (deviation(mine, theirs) or 0) > allowed:
+                    return "it computes other values"
+                continue
+            if (lost := np.isnan(mine) & ~np.isnan(theirs)).any():
+                return f"it gives NaN for {theirs[lost][0]:.6g}"
+            if self._keeps_nan and (np.isnan(theirs) & ~np.isnan(mine)).any():
+                return "it hides a NaN that the model tests for"
+            if name == edge_cases.MASKED_ROW and attends:  # such a row need only stay finite
+                mine = np.where(np.isfinite(mine), theirs, mine)
+            if allowed < math.inf and _excess(mine, theirs, self._tolerance, allowed) is not None:
+                slack = self._tolerance + self._sensitivity(feeds, index, theirs)
+                if (place := _excess(mine, theirs, slack, allowed)) is not None:
+                    return f"it computes other values: {mine.flat[place]:.6g} for {theirs.flat[place]:.6g}"
+        return None
+
+    def _sensitivity(self, feeds: Arrays, index: int, wanted: np.ndarray) -> float:
+        """How far the last bits of the inputs move the original. At a jump, that would excuse the very fault."""
+        if any(uses.is_step(node) or node.kind in JUMPS for node in self._comparison.matched):
+            return 0.0
+        rng, furthest = np.random.default_rng(0), 0.0
+        floats = {v: x for v, x in feeds.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
+        for _ in range(3):
+            shaken = {v: np.asarray(x * (1 - JITTER * rng.random(x.shape)), x.dtype) for v, x in floats.items()}
+            with np.errstate(all="ignore"):
+                moved = np.abs(self._comparison.run_old(feeds | shaken)[index] - wanted)
+            furthest = max(furthest, float(np.max(moved, initial=0, where=np.abs(wanted) < OVERFLOW)))
+        return MARGIN * furthest
+
+    def _flips(self, step: Node, got: np.ndarray, wanted: np.ndarray) -> bool:
+        is_same = np.isclose(got, wanted, TOLERANCE, TOLERANCE) if step.op == "Mod" else got == wanted
+        flipped = ~is_same & (wanted == wanted)
+        return bool(flipped.any()) and (self._is_local or flipped.mean() > BY_CHANCE)
+
+
+def _has_overflowed(result: Any) -> bool:
+    return isinstance(result, np.ndarray) and result.dtype.kind == "f" and not (result < math.inf).all()
+
+
+def _leaves(nodes: Sequence[Node]) -> list[Value]:
+    inner = {value for node in nodes for value in node.writes}
+    return list(dict.fromkeys(value for node in nodes for value in node.reads if value not in inner))
+
+
+def _thresholds(nodes: Sequence[Node]) -> list[float]:
+    """The numbers that these nodes hold, at which their behaviour may change."""
+    constants = [v.values.ravel() for v in _leaves(nodes) if v.is_constant and v.size <= 8 and v.dtype.kind in "iuf"]
+    attributes = [[x] for node in nodes for x in (node.defaults | node.attrs).values() if isinstance(x, float)]
+    numbers = dict.fromkeys(map(float, itertools.chain(*constants, *attributes)))
+    return [number for number in numbers if EPSILON < abs(number) < OVERFLOW]
+
+
+def _excess(got: np.ndarray, wanted: np.ndarray, slack: float, allowed: float) -> int | None:
+    """The place of the worst element, if it is off by more than `slack` and then by more than `allowed`."""
+    with np.errstate(all="ignore"):
+        is_settled = np.isnan(wanted) | ((np.abs(wanted) > OVERFLOW) & (got * np.sign(wanted) > OVERFLOW))
+        got, wanted = np.where(is_settled, 0, got), np.where(is_settled, 0, wanted)
+        excess = np.maximum(np.abs(got - wanted) - slack, 0)
+        error = deviation(np.asarray(wanted + excess, wanted.dtype), wanted, TOLERANCE / 8) or 0
+    return int(excess.argmax()) if error > allowed else None
