@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 from rkpatch.analysis.intervals import Bounds
+from rkpatch.analysis.uses import absorbs_nan, reached
 from rkpatch.analysis.values import bounds
 from rkpatch.errors import Decline, UsageError, describe, require, suggest
 from rkpatch.extras import StashKey
@@ -11,7 +12,7 @@ from rkpatch.io.writer import atomic_write, check_destination, check_model_desti
 from rkpatch.ir import schemas
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Constant, Node, Value, Variable, downstream, spell_shape, upstream
-from rkpatch.ir.op_kinds import ELEMENTWISE, RESHAPES
+from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT, RESHAPES
 from rkpatch.ir.patterns import Pattern
 from rkpatch.ir.protos import all_nodes, definition, to_graph, to_model
 from rkpatch.job.commands import Command

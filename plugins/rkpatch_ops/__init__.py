@@ -1,14 +1,16 @@
 """Rules that replace unsupported operators, in one folder for each family, and the passes that go with them."""
 
 import rkpatch
-from rkpatch_ops.attention import rotary, softmax_attention, stateful
+from rkpatch_ops.attention import masks, rotary, softmax_attention, stateful
 from rkpatch_ops.contrib import fused_attention, fused_layers
 from rkpatch_ops.elementwise import (
     activations,
     arithmetic,
     broadcasting,
     casts,
+    choices,
     exponentials,
+    extrema,
     logic,
     round_mod,
     trigonometry,
@@ -38,10 +40,10 @@ from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, t
 RULE_MODULES = (
     defaults,
     activations, arithmetic, softmax_attention, axis_layout, space_depth, casts, fused_layers, fused_attention,
-    control_flow, convolution, cumulative, einsum, exponentials, gather, logic, matmul, normalization, padding,
-    broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod, grid_sample,
-    scatter, argmax_topk, fourier, slicing, stateful, trigonometry, transposes, conv_pool_3d, window_attributes,
-    function_bodies,
+    control_flow, convolution, cumulative, einsum, exponentials, gather, masks, choices, logic, matmul, normalization,
+    padding, broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod,
+    grid_sample, scatter, argmax_topk, extrema, fourier, slicing, stateful, trigonometry, transposes, conv_pool_3d,
+    window_attributes, function_bodies,
 )  # fmt: skip
 
 
@@ -52,4 +54,4 @@ def rkpatch_rules() -> list[rkpatch.Rule]:
 
 @rkpatch.hookimpl(trylast=True)  # once shapes are known
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [merge_moves, tie_constant_outputs, rescale_overflows]
+    return [masks.finite_masks, merge_moves, tie_constant_outputs, rescale_overflows]

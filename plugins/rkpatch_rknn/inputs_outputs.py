@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rkpatch import Builder, Job, Node, SplitOutput, Stage, Variable, graph_pass, replace
+from rkpatch import Builder, Job, Node, SplitOutput, Stage, Variable, absorbs_nan, bounds, graph_pass, replace
 from rkpatch_rknn.backend import Rknn2
 
 SMALL = 4096  # elements up to which a weight is read to see whether it is zero
@@ -20,7 +20,8 @@ def fold_products_with_zero(job: Job) -> bool:
 
 def _is_zero_product(node: Node) -> bool:
     factors = node.inputs if node.kind in ("Mul", "MatMul") and node.output.is_static else []
-    return any(value.is_constant and value.size <= SMALL and not value.values.any() for value in factors)
+    has_zero = any(value.is_constant and value.size <= SMALL and not value.values.any() for value in factors)
+    return has_zero and not (bounds(node.output).may_be_nan and absorbs_nan(node.output))
 
 
 @graph_pass(Stage.FINISH)

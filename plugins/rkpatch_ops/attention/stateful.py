@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.attention_heads import merge_heads, repeat_heads, split_heads
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import join, narrow, pieces, reshape, transpose
 from rkpatch_ops.helpers.numeric import as_numbers, cast
 from rkpatch_ops.helpers.unrolling import check_steps
@@ -94,6 +95,7 @@ def tensor_scatter_as_product(op: Builder, node: Node) -> Value | None:
     if not (starts := node.input("write_indices")):
         return None
     require(cache.dtype.kind == "f", "the cache does not hold floats")
+    require_finite(node, cache, update)
     axis = node.arg("axis") % cache.rank
     batch, room, length = cache.shape[0], cache.shape[axis], update.shape[axis]
     start_for = np.arange(room)[:, None] - np.arange(length)  # the start at which a row lands in a place

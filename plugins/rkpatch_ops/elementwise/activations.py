@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers.numeric import cast, is_float, polynomial, scaled
 
 # A minimax fit of atanh(erf(x)) / x in x^2, up to where erf is 1 in float32. Its relative error is 6e-5.
@@ -44,6 +44,8 @@ def clip(op: Builder, node: Node) -> Value:
 def thresholded_relu(op: Builder, node: Node) -> Value:
     """x * (x > alpha), with x clipped so that -infinity gives 0"""
     (x,), alpha = node.inputs, node.arg("alpha")
+    if bounds(x).may_be_nan:
+        return op.Where(op.Greater(x, alpha), x, 0)
     return op.Clip(x, alpha) * cast(op, op.Greater(x, alpha), x.dtype)
 
 
@@ -52,6 +54,8 @@ def shrink(op: Builder, node: Node) -> Value:
     """x - bias * sign(x) where |x| > lambda, else 0"""
     (x,), bias, threshold = node.inputs, node.arg("bias"), node.arg("lambd")
     require(is_float(x) and threshold >= 0, "it needs floats, and a lambd that is not negative")
+    if bounds(x).may_be_nan:  # it gives 0 for that
+        return op.Where(op.Greater(x, threshold), x - bias, op.Where(op.Less(x, -threshold), x + bias, 0))
     if threshold == 0:
         return x - op.Sign(x) * bias if bias else x
     if bias == threshold:

@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers.numeric import FLOAT16_MAX, cast, is_float, require_float, require_signed, scaled, uniform
 
 MAX_EXPONENT = 16
+MAX_CANCELLED = 2**8  # how much larger than a result the terms may be that cancel in it
 
 
 @rule("Sum", "Mean")
@@ -17,6 +18,12 @@ def sum_as_additions(op: Builder, node: Node) -> Value:
     """a + b + ..., and for a mean a/n + b/n + ..., which cannot overflow"""
     share = 1 / len(node.inputs) if node.op == "Mean" else 1
     return functools.reduce(op.Add, (scaled(x, share) for x in node.inputs))
+
+
+@rule("Mean")
+def mean_of_sum(op: Builder, node: Node) -> Value:
+    """(a + b + ...) * (1 / n), which is rounded once, as a runtime's is"""
+    return scaled(functools.reduce(op.Add, node.inputs), 1 / len(node.inputs))
 
 
 @rule("Add(a, b := Conv(x, w, ...))")
@@ -91,17 +98,13 @@ def min_as_max(op: Builder, node: Node) -> Value:
 def max_with_constant(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
     """x + relu(k - x), once x is clipped to the least of the constant k, so that no digits cancel"""
     x, bound = (b, a) if a.is_constant else (a, b)
-    if not bound.is_constant or not is_float(x) or uniform(bound) is not None:
+    if not bound.is_constant or not bound.size or not is_float(x) or uniform(bound) is not None:
         return None
     require(bool((np.abs(bound.values) < FLOAT16_MAX / 2).all()), "the constant is too large for float16")
+    least, sizes = max(bounds(x).low, bounds(bound).low), np.abs(bound.values[bound.values != 0])
+    require(-least <= MAX_CANCELLED * sizes.min(), "the constant's small elements would lose their digits")
     x = op.Clip(x, bound.values.min())
     return x + op.Relu(-x + bound)
-
-
-@rule("Max(a, b)", "Min(a, b)")
-def extremum_as_choice(op: Builder, node: Node, a: Value, b: Value) -> Value:
-    """a where a > b, else b"""
-    return op.Where(op.Greater(a, b) if node.op == "Max" else op.Less(a, b), a, b)
 
 
 @rule("Mul(a, Reciprocal(b))", "Mul(a, Div(1, b))")
@@ -133,14 +136,23 @@ def division_by_constant(op: Builder, node: Node, x: Value, k: Value) -> Value |
     return x * (1 / k.values)
 
 
+@rule("Div(x, k)", needs_float=True)
+def division_by_tensor(op: Builder, node: Node, x: Value, k: Value) -> Value | None:
+    """x / clip(x, k, k): a divisor of full shape, which rounds as the original does where x * (1 / k) would not"""
+    return x / _computed(op, k, like=x) if k.is_constant and is_float(x) else None
+
+
 @rule("Div(k, x)", needs_float=True)
 def division_of_constant(op: Builder, node: Node, k: Value, x: Value) -> Value | None:
     """clip(x, k, k) / x: some NPUs cannot divide a constant, and clip(x, k, k) is a computed k"""
-    if not k.is_constant or not is_float(x):
-        return None
-    if (number := uniform(k)) is not None and x.known_shape == node.output.known_shape:
-        return op.Clip(x, number, number) / x
-    return op.Clip(x, 1, 1) / x * k
+    return _computed(op, k, like=x) / x if k.is_constant and is_float(x) else None
+
+
+def _computed(op: Builder, k: Value, like: Value) -> Value:
+    """The constant k, broadcast with a computed tensor."""
+    if (number := uniform(k)) is not None and np.broadcast_shapes(k.shape, like.shape) == like.shape:
+        return op.Clip(like, number, number)
+    return op.Clip(like, 1, 1) * k
 
 
 @rule("Pow")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import Builder, Node, Value, absorbs_nan, require, rule
 from rkpatch_ops.helpers.axes import along, kept_shape, reduced_axes
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
@@ -26,6 +26,7 @@ def softmax_from_parts(
     require(bool(axes) and axes == list(range(axes[0], axes[-1] + 1)), "the sum is not over neighbouring axes")
     is_shared = all(_unexpanded(v).shape == kept_shape(x, axes) for v in (divisor, shift) if v)
     require(is_shared and node.output.shape == x.shape, "the sum or the maximum does not line up with its rows")
+    require(shift or not absorbs_nan(node.output), "a guard may wait for the 0 / 0 of a row of low scores")
     rows = reshape(op, x, [*x.shape[: axes[0]], math.prod(x.shape[axis] for axis in axes), *x.shape[axes[-1] + 1 :]])
     return reshape(op, op.Softmax(rows, axis=axes[0]), x.shape)
 

@@ -2,67 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 import numpy as np
 
-from rkpatch import RESHAPES, Builder, Node, Value, require, rule
-from rkpatch_ops.helpers.numeric import FLOAT16_MAX, FLOAT16_MAX_INTEGER, cast, is_float, require_float, uniform
+from rkpatch import Builder, Node, Value, bounds, require, rule
+from rkpatch_ops.helpers.infinities import finite_half
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX_INTEGER, cast, is_float
 
-LAYOUT_OPS = {*RESHAPES, "Cast", "Concat", "Expand", "Slice", "Split", "Tile", "Transpose"}
-PASS_MASKS = {*LAYOUT_OPS, "Gather", "Add", "Where"}
-# These give no infinity for finite inputs of a sane size.
-KEEP_FINITE = {
-    *LAYOUT_OPS, "Gather", "Add", "Sub", "Mul", "Where", "Relu", "LeakyRelu", "Clip", "Abs", "Neg", "Max", "Min",
-    "MaxPool", "AveragePool", "BatchNormalization",
-}  # fmt: skip
-BOUNDED = {"Sigmoid", "Tanh", "HardSigmoid"}
-SCORES = {"MatMul", "Gemm", "Conv", "Einsum"}
-LOGIC = {"Not", "And", "Or", "Xor", "Add", "Sub", "Mul"}  # on booleans, or on booleans as floats
-
-
-@rule("Where(IsNaN(p := Softmax(scores)), _, p)")
-def softmax_without_nan_guard(op: Builder, node: Node, p: Value, scores: Value) -> Value:
-    """PyTorch guards attention against rows that are masked whole. Where none can be, the guard does nothing."""
-    require(p.node.arg("axis") % p.rank == p.rank - 1 and _has_finite_rows(scores), "a whole row may be masked")
-    return p
-
-
-def _has_finite_rows(scores: Value) -> bool:
-    """Whether the scores are finite, but for a constant mask that leaves something in each row."""
-    node = scores.producer
-    terms = node.inputs if node and node.op == "Add" else [scores]
-    finite = (np.isfinite(np.atleast_1d(x.values)).any(-1).all() if x.is_constant else _is_finite(x) for x in terms)
-    return all(finite) and not _may_be_fed_mask(scores)
-
-
-def _may_be_fed_mask(x: Value) -> bool:
-    """Whether a float input reaches x as it is. Callers put minus infinity in those that are masks."""
-    sources = _sources(x, through=PASS_MASKS)
-    return any(not source.producer and not source.is_constant and is_float(source) for source in sources)
-
-
-def _sources(x: Value, through: Container[str]) -> set[Value]:
-    """The values from which only these operators lead to x."""
-    reached, pending = {x}, [x]
-    while pending:
-        if (node := pending.pop().producer) and node.op in through:
-            pending += set(node.reads) - reached
-            reached.update(node.reads)
-    return {value for value in reached if not value.producer or value.producer.op not in through}
-
-
-def _is_finite(x: Value) -> bool:
-    sources = [x]
-    for value in sources:
-        if value.is_constant:
-            if not np.isfinite(value.values).all():
-                return False
-        elif (node := value.producer) and is_float(value) and node.op not in SCORES | BOUNDED:
-            if node.op not in KEEP_FINITE and not (node.op == "Div" and node.inputs[1].is_constant):
-                return False
-            sources += [source for source in node.reads if source not in sources]
-    return True
+GAIN = 2.0**14  # float16 holds both it and its reciprocal in full
 
 
 @rule("IsNaN")
@@ -72,6 +18,13 @@ def is_nan(op: Builder, node: Node) -> Value:
     return op.Not(op.Equal(x, x))
 
 
+@rule("IsNaN(Div(a, b))", needs_float=True)
+def is_nan_quotient(op: Builder, node: Node, a: Value, b: Value) -> Value:
+    """Of finite numbers, only 0 / 0 is NaN."""
+    require(bounds(a).is_finite and bounds(b).is_finite, "an operand may be infinite or NaN")
+    return cast(op, cast(op, op.Equal(op.Abs(a) + op.Abs(b), 0), a.dtype), bool)
+
+
 @rule("IsInf")
 def is_inf(op: Builder, node: Node) -> Value:
     """|x| == infinity, or x or -x if only one sign counts"""
@@ -79,32 +32,6 @@ def is_inf(op: Builder, node: Node) -> Value:
     if not positive and not negative:
         return op.Greater(x, np.inf)
     return op.Equal(op.Abs(x) if positive and negative else x if positive else -x, np.inf)
-
-
-@rule("Where((Greater | GreaterOrEqual)(a, b), p, q)", "Where((Less | LessOrEqual)(b, a), p, q)")
-def choice_as_extremum(op: Builder, node: Node, a: Value, b: Value, p: Value, q: Value) -> Value | None:
-    """(a where a > b, else b) = max(a, b), and the other way round min(a, b)"""
-
-    def same(one: Value, other: Value) -> bool:
-        return one is other or (one.is_constant and other.is_constant and np.array_equal(one.values, other.values))
-
-    if not is_float(a):
-        return None
-    return op.Max(p, q) if same(a, p) and same(b, q) else op.Min(p, q) if same(a, q) and same(b, p) else None
-
-
-@rule("Where((Greater | GreaterOrEqual)(x, 0), x, Mul(x, k))", "Where((Less | LessOrEqual)(x, 0), Mul(x, k), x)")
-def choice_as_leaky_relu(op: Builder, node: Node, x: Value, k: Value) -> Value | None:
-    """(x where x > 0, else k * x) = leakyrelu(x)"""
-    if not is_float(x) or not k.is_constant or x.known_shape != node.output.known_shape:
-        return None
-    return op.PRelu(x, k) if (slope := uniform(k)) is None else op.LeakyRelu(x, alpha=slope)
-
-
-@rule("Where(Not(c), a, b)")
-def choice_without_not(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Value:
-    """(a where not c, else b) = (b where c, else a)"""
-    return op.Where(c, b, a)
 
 
 @rule("Cast(Not(a))", "Cast((And | Or | Xor)(a, b))")
@@ -146,53 +73,57 @@ def or_equal(op: Builder, node: Node) -> Value:
 
 @rule("Cast(Equal(x, k))", needs_float=True)
 def equal_as_peak(op: Builder, node: Node, x: Value, k: Value) -> Value | None:
-    """For integers, (x == k) = relu(1 - |x - k|): the one-hot code of TensorFlow and JAX."""
-    if x.is_constant:
-        x, k = k, x
-    if x.dtype.kind not in "iu" or not is_float(node.output):
+    """(x == k) = 1 - ceil(min(|x - k|, 1)); for whole numbers relu(1 - |x - k|), the one-hot code of JAX."""
+    if not is_float(node.output) or x.dtype == bool:
         return None
-    require(
-        bool((np.abs(k.values.astype(float)) < FLOAT16_MAX_INTEGER).all()),
-        f"float16 is exact for integers only up to {FLOAT16_MAX_INTEGER}",
-    )
-    return op.Relu(1 - op.Abs(cast(op, x, node.output.dtype) - cast(op, k, node.output.dtype)))
+    distance = op.Abs(_difference(op, *sorted((x, k), key=lambda value: value.is_constant)))
+    peak = op.Relu(1 - distance) if _are_small_integers(x, k) else op.Floor(op.Clip(-distance, -1, 0)) + 1
+    return cast(op, peak, node.output.dtype)
 
 
 @rule("Cast(Greater(a, b))", "Cast(Less(b, a))", needs_float=True)
 def greater_as_step(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
-    """(a > b) = -floor(clip(b - a, -1, 0))"""
-    if not is_float(a) or not is_float(node.output):
+    """(a > b) = -floor(clip(b - a, -1, 0)); for whole numbers clip(a - b, 0, 1)"""
+    if not is_float(node.output):
         return None
-    require(_is_finite(a) or _is_finite(b), "both sides may be infinite")
-    return cast(op, -op.Floor(op.Clip(b - a, -1, 0)), node.output.dtype)
+    if _are_small_integers(a, b):
+        return cast(op, op.Clip(_difference(op, a, b), 0, 1), node.output.dtype)
+    return cast(op, -op.Floor(op.Clip(_difference(op, b, a), -1, 0)), node.output.dtype)
 
 
-@rule("Where(c, a, b)")
-def choice_as_blend(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Value:
-    """c * a + (1 - c) * b"""
-    require_float(a)
-    fits = all((np.abs(x.values) <= FLOAT16_MAX).all() if x.is_constant else _is_finite(x) for x in (a, b))
-    is_mask = any(map(_may_be_fed_mask, (a, b))) and _reaches_softmax(node.output)
-    is_safe = fits and not is_mask and not _tests_finiteness(c)
-    require(is_safe, "a value that is not chosen may be infinite, and would make the sum NaN")
-    mask = cast(op, c, a.dtype)
-    return mask * a + (1 - mask) * b
+@rule("Cast(GreaterOrEqual(a, b))", "Cast(LessOrEqual(b, a))", needs_float=True)
+def or_equal_as_step(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
+    """(a >= b) = 1 - (b > a)"""
+    step = greater_as_step(op, node, b, a)
+    return step and 1 - step
 
 
-def _reaches_softmax(x: Value) -> bool:
-    reached = [x]
-    for value in reached:
-        reached += [node.output for node in value.readers if node.op in PASS_MASKS and node.output not in reached]
-    return any(node.op == "Softmax" for value in reached for node in value.readers)
+@rule("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal", needs_float=True)
+def comparison_as_cast(op: Builder, node: Node) -> Value | None:
+    """A Cast makes True of all but 0, so (a > b) = bool(relu(a - b)).
+
+    The difference is clipped to a small number and scaled up, so that an NPU sees only 0 and 1.
+    """
+    a, b = node.inputs[::-1] if node.op in ("Less", "GreaterOrEqual") else node.inputs
+    if not is_float(a):
+        return None
+    excess = op.Abs(_difference(op, a, b)) if node.op == "Equal" else _difference(op, a, b)
+    is_above = cast(op, op.Clip(excess, 0, 1 / GAIN) * GAIN, bool)
+    return is_above if node.op in ("Greater", "Less") else op.Not(is_above)
 
 
-def _tests_finiteness(condition: Value) -> bool:
-    """Whether it looks for NaN or infinity, also in the forms that `is_nan` and `is_inf` leave."""
-    for test in filter(None, (boolean.producer for boolean in _sources(condition, through=LAYOUT_OPS | LOGIC))):
-        if test.op in ("IsNaN", "IsInf") or any(x.is_constant and np.isinf(x.values).any() for x in test.reads):
-            return True
-        if test.op == "Equal" and is_float(test.inputs[0]):
-            left, right = (_sources(x, through=RESHAPES) for x in test.inputs)
-            if any(not x.is_constant for x in left & right):
-                return True
-    return False
+def _are_small_integers(a: Value, b: Value) -> bool:
+    """Whether both are whole, and float16 is exact around one of them. Rounding the other then keeps their order."""
+    known = bounds(a), bounds(b)
+    return all(x.is_whole for x in known) and min(x.magnitude for x in known) < FLOAT16_MAX_INTEGER
+
+
+def _difference(op: Builder, a: Value, b: Value) -> Value:
+    """A float with the sign of a - b, which is 0 for equal infinities too."""
+    if not is_float(a):
+        require(_are_small_integers(a, b), f"float16 is exact for integers only up to {FLOAT16_MAX_INTEGER}")
+        return cast(op, a, np.float32) - cast(op, b, np.float32)
+    require(not (bounds(a).may_be_nan or bounds(b).may_be_nan), "an operand may be NaN, which fails every comparison")
+    if bounds(a).may_be_infinite and bounds(b).may_be_infinite:
+        return finite_half(op, a) - finite_half(op, b)
+    return a - b

@@ -164,8 +164,8 @@ def _root_mean_square(op: Builder, x: Value, axes: Sequence[int], epsilon: float
 
 
 def _over_norm(op: Builder, x: Value, norm: Value) -> Value:
-    """x / norm, with a floor under the norm that float16 can hold, so that zeros stay zeros."""
-    return x / op.Clip(norm, FLOAT16_TINY)
+    """x / norm, and 0 for zeros. A norm of 0 is raised to the least float16, and none above 2^-39 is changed."""
+    return x / (norm + op.Relu(op.Clip(norm, None, FLOAT16_TINY) * -(2.0**15) + FLOAT16_TINY))
 
 
 def _by_channel(op: Builder, values: Value, x: Value) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import rectangle
 from rkpatch_ops.helpers.indexing import pick, runs
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import on_axis, reshape, resized
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS, POOL_SIDE
 from rkpatch_ops.helpers.polyphase import in_blocks, strided_tap
@@ -73,6 +74,7 @@ def max_pool_by_convolutions(op: Builder, node: Node) -> Value | None:
         return None
     require(not any(span.before or span.after for span in window), "a Conv pads with zeros")
     require(max(span.reach for span in window) <= 2 * POOL_SIDE + 1, "the kernel is long")
+    require_finite(node, y)
     for span, axis in zip(window, np.eye(len(window), dtype=int)):
         kernel, strides = (np.where(axis, size, 1).tolist() for size in (span.reach, span.stride))
         taps = (axis * tap for tap in range(0, span.reach, span.dilation))

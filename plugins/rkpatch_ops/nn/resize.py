@@ -10,6 +10,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.indexing import pick
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import on_axis, reshape, resized
 
 MAX_MATRIX = 1 << 20  # weights for one axis
@@ -85,6 +86,7 @@ def resize_as_products(op: Builder, node: Node) -> Value:
     """Along each axis, a product with the matrix of the interpolation's weights."""
     y = node.inputs[0]
     require(y.dtype.kind == "f", f"weights cannot be {y.dtype}")
+    require_finite(node, y)
     for axis, indices, weights in _changes(node):
         length, size = len(indices), y.shape[axis]
         require(length * size <= MAX_MATRIX, f"a matrix would have more than {MAX_MATRIX:,} weights")

@@ -1,4 +1,4 @@
-"""ArgMax, ArgMin, TopK, Hardmax and Max: the largest elements and their indices."""
+"""ArgMax, ArgMin, TopK and Hardmax: the largest elements and their indices."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along
-from rkpatch_ops.helpers.numeric import cast, is_float, require_signed
+from rkpatch_ops.helpers.numeric import cast, require_signed
 
 
 @rule("ArgMax", "ArgMin")
@@ -45,15 +45,6 @@ def smallest_as_largest(op: Builder, node: Node) -> list[Value] | None:
     require_signed(node.inputs[0])
     values, indices = op.like(node, -node.inputs[0], largest=None)
     return [-values, indices]
-
-
-@rule("Max(a, b)", tolerance=2**-10)
-def max_as_relu(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
-    """a + relu(b - a)
-
-    It rounds to the size of the operand that is farther from 0: of -1e9 and 1.5 it makes 0.
-    """
-    return a + op.Relu(b - a) if is_float(a) and not (a.is_constant or b.is_constant) else None
 
 
 @rule("Hardmax")

@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, kept_shape
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import narrow, reshape, transpose
 from rkpatch_ops.helpers.numeric import FLOAT16_MAX, require_float
 
@@ -20,6 +21,7 @@ def cumsum_as_matmul(op: Builder, node: Node) -> Value:
     x, (axis,) = node.inputs[0], along(node)
     require_float(x)
     require(x.shape[axis] <= MAX_MATRIX, f"the axis is longer than {MAX_MATRIX}")
+    require_finite(node, x)
     ones = np.tri(x.shape[axis], k=-node.arg("exclusive"))
     order = [*range(axis), *range(axis + 1, x.rank), axis]
     rows = transpose(op, x, order) if x.rank > 1 else reshape(op, x, [1, x.size])

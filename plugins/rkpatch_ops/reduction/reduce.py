@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import four_dimensions, kept_shape, neighbour_groups, rectangle, reduced_axes
+from rkpatch_ops.helpers.infinities import keeping_infinity, saturated
 from rkpatch_ops.helpers.layout import narrow, reshape, transpose
 from rkpatch_ops.helpers.npu_sizes import POOL_SIDE
 from rkpatch_ops.helpers.numeric import cast, is_float, require_float, require_signed
@@ -66,7 +67,7 @@ def reduce_log_sum_exp(op: Builder, node: Node) -> Value:
     require_float(x)
     if not axes:
         return x
-    peak = op.ReduceMax(x, axes)
+    peak = saturated(op, op.ReduceMax(x, axes))  # infinity less infinity would be NaN
     return reshape(op, op.Log(op.ReduceSum(op.Exp(x - peak), axes)) + peak, node.output.shape)
 
 
@@ -90,6 +91,10 @@ def reduce_max_as_pools(op: Builder, node: Node) -> Value:
     x, axes = node.inputs[0], reduced_axes(node)
     require_float(x)
     require(x.size > 0, "its input is empty")
+    return keeping_infinity(lambda x: _pools(op, node, x, axes), x)
+
+
+def _pools(op: Builder, node: Node, x: Value, axes: Sequence[int]) -> Value:
     if x.rank == 4 and set(axes) <= {2, 3} and max(x.shape) <= SIDE:
         return reshape(op, _pool(op, x, axes), node.output.shape)
     for run in neighbour_groups(axes):

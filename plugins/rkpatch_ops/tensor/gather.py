@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers import indexing
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import join, narrow, reshape, transpose
 from rkpatch_ops.helpers.numeric import cast
 
@@ -61,6 +62,7 @@ def gather_as_product(op: Builder, node: Node) -> Value | None:
         return None
     length = x.shape[node.arg("axis")]
     require(length * indices.size <= MAX_SELECTOR, f"the matrix would have more than {MAX_SELECTOR:,} elements")
+    require_finite(node, x)
     selector = np.arange(length)[:, None] == indices.values.ravel() % length
     merged, swap = indexing.axis_as_height(op, x, node.arg("axis")), [0, 1, 3, 2]
     return reshape(op, transpose(op, transpose(op, merged, swap) @ selector, swap), node.output.shape)

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers import indexing
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.numeric import FLOAT16_MAX_INTEGER
 
@@ -108,6 +109,7 @@ def scatter_as_mask(op: Builder, node: Node) -> Value | None:
     require(table.dtype.kind == "f", "the data are not floats")
     hit = op.Equal(np.arange(length)[:, None], rows)
     if reduction == "add":
+        require_finite(node, updates)
         written = table + op.Cast(hit, to=table.dtype) @ updates
     elif reduction == "none":
         written = _last_hit(op, table, hit, updates)
@@ -121,8 +123,12 @@ def _last_hit(op: Builder, table: Value, hit: Value, updates: Value) -> Value:
     numbers = np.arange(1, updates.shape[0] + 1)
     require(len(numbers) <= FLOAT16_MAX_INTEGER, f"it has more than {FLOAT16_MAX_INTEGER} updates")
     last = op.ReduceMax(op.Cast(hit, to=np.float32) * numbers, [1])
-    chosen = op.Equal(op.Cast(last, to=np.int64), numbers)
-    return op.Where(op.Greater(last, 0), op.Cast(chosen, to=table.dtype) @ updates, table)
+    number = op.Cast(last, to=np.int64)
+    if bounds(updates).is_finite:
+        chosen = op.Cast(op.Equal(number, numbers), to=table.dtype) @ updates
+    else:
+        chosen = op.Gather(op.Pad(updates, [1, 0, 0, 0]), reshape(op, number, [number.size]))
+    return op.Where(op.Greater(last, 0), chosen, table)
 
 
 def _combined_hits(op: Builder, table: Value, hit: Value, updates: Value, kind: str) -> Value:

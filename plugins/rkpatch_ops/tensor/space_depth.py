@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.indexing import sliced
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import narrow, padded_slice, reshape, resized, transpose
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.polyphase import strided_tap
@@ -21,7 +22,7 @@ def blocks_by_convolution(op: Builder, node: Node) -> Value:
     """A Conv or a ConvTranspose whose stride is the block, and whose one-hot kernel moves each element."""
     (x,), block = node.inputs, node.arg("blocksize")
     depth = max(x.shape[1], node.output.shape[1])
-    _require_convolvable(x)
+    _require_convolvable(node, x)
     require(depth <= MAX_DEPTH, f"it has more than {MAX_DEPTH} channels")
     if node.arg("mode") == "CRD":
         kernel = np.eye(depth).reshape(depth, -1, block, block)
@@ -51,7 +52,7 @@ def step_as_stride(op: Builder, node: Node) -> Value | None:
     steps = [part.step for part in kept]
     if x.rank != 4 or steps[:2] != [1, 1] or min(steps) < 1 or max(steps) == 1:
         return None
-    _require_convolvable(x)
+    _require_convolvable(node, x)
     # A start within the first stride is a longer kernel, and the end need not be cut if no further window fits.
     lead = [part.start % part.step for part in kept]
     for axis, part in enumerate(kept):
@@ -85,7 +86,7 @@ def long_slice_by_rows(op: Builder, node: Node) -> Value | None:
     x, (*others, kept) = node.inputs[0], _kept(node)
     if x.shape[-1] <= LONG_AXIS or kept.step != 1 or len(kept) == x.shape[-1]:
         return None
-    _require_convolvable(x)
+    _require_convolvable(node, x)
     require(all(part.step == 1 for part in others), "another axis has a step")
     for axis, part in enumerate(others):
         x = narrow(op, x, axis, part.start, part.stop)
@@ -111,8 +112,9 @@ def _unfolded(op: Builder, rows: Value, length: int) -> Value:
     return strided_tap(op, line, [0, 0], [1, surplus + 1], [1, 1]) if surplus else line
 
 
-def _require_convolvable(x: Value) -> None:
+def _require_convolvable(node: Node, x: Value) -> None:
     require(x.dtype.kind == "f" and x.dtype.itemsize <= 4, f"Conv does not support {x.dtype}")
+    require_finite(node, x)
 
 
 def _kept(node: Node) -> list[range]:

@@ -3,12 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import rkpatch
+from fitting import patched
 from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.elementwise import arithmetic as rules
 from rkpatch_ops.elementwise import broadcasting, round_mod
-from rkpatch_ops.reduction import argmax_topk
 
 TENSORS = {
     "x": noise(2, 3), "z": noise(3, seed=1), "p": noise(2, 3, low=0.1), "i": np.arange(-3, 3).reshape(2, 3),
@@ -21,6 +20,7 @@ TENSORS = {
     [
         (rules.sum_as_additions, "Sum(x, z, K)"),
         (rules.sum_as_additions, "Mean(x, p, x)"),
+        (rules.mean_of_sum, "Mean(x, p, x)"),
         (rules.subtraction_as_addition, "Sub(K, x)"),
         (rules.neg, "Neg(i)"),
         (rules.absolute, "Abs(x)"),
@@ -34,17 +34,17 @@ TENSORS = {
         (rules.extremum_as_clip, "Max(x, LOW)"),
         (rules.min_as_max, "Min(x, z, K)"),
         (rules.max_with_constant, "Max(K, x)"),
-        (rules.extremum_as_choice, "Min(i, j)"),
         (rules.product_as_quotient, "r = Reciprocal(p) y = Mul(r, z)"),
         (rules.reciprocal_root, "r = Sqrt(p) y = Div(ONE, r)"),
         (rules.reciprocal, "Reciprocal(x)"),
         (rules.division_by_constant, "Div(x, K)"),
+        (rules.division_by_tensor, "Div(x, HALF)"),
+        (rules.division_by_tensor, "Div(x, K)"),
         (rules.division_of_constant, "Div(HALF, x)"),
         (rules.division_of_constant, "Div(K, x)"),
         (rules.power_of_one_type, "Pow(x, j)"),
         (rules.power_of_one_type, "Pow(i, N)"),
         (rules.sqrt, "Sqrt(p)"),
-        (argmax_topk.max_as_relu, "Max(x, z)"),
         (round_mod.ceil, "Ceil(x)"),
         (round_mod.floored_modulo, "Mod(i, j)"),
         (round_mod.truncated_modulo, "Mod<fmod=1>(i, j)"),
@@ -58,6 +58,17 @@ def test_values(rule, body):
 def test_floored_modulo_of_floats():
     x, z = np.float32([-4.3, 7.2, 6, 4.3, -7.2, 0]), np.float32([2.1, -3.4, -3, -2.1, 3.4, -5])
     holds(round_mod.floored_modulo, "Mod(x, z)", np.mod(x, z), opset=28, to=11, x=x, z=z)
+
+
+@pytest.mark.parametrize("divisor", [41.0, -7.0, 360.0, 0.1, 6.2831855])
+def test_remainders_of_whole_numbers_are_exact(divisor):
+    x = np.arange(-200, 200, dtype=np.float32)[None]
+    np.testing.assert_array_equal(patched("Mod<fmod=1>(x, K)", x=x, K=divisor), np.fmod(x, np.float32(divisor)))
+
+
+def test_rounding_keeps_infinity():
+    x = np.float32([-0.0, 0, 2])
+    holds(round_mod.round_half_to_even, "r = Reciprocal(x) y = Round(r)", np.float32([-np.inf, np.inf, 0]), x=x)
 
 
 def test_halves_round_to_even():
@@ -98,21 +109,10 @@ def test_declines():
     declines(rules.negative_power, "Pow(x, K)", x=noise(2), K=[-1.5, 2.0])
     declines(rules.extremum_as_clip, "Max(x, K)", x=noise(1), K=np.ones(3))
     declines(rules.max_with_constant, "Max(x, K)", "too large", x=noise(2), K=[0, -1e9])
+    declines(rules.max_with_constant, "Max(x, K)", "digits", x=noise(2), K=[1e-3, -1e4])
+    declines(rules.division_by_tensor, "Div(i, N)", **TENSORS)
     x, z = noise(2, 2, 2, 2, 2), noise(2, 1, 2, 1, 2)
     declines(broadcasting.pointwise_in_four_dimensions, "Add(x, z)", "too many axes", x=x, z=z)
-
-
-def test_max_as_relu_is_a_last_resort_and_is_named(plugin):
-    model = make_model("(float[2,3] x, float[2,3] z) => (float[2,3] y) { y = Max(x, z) }")
-    chip = plugin("""
-        @rkpatch.hookimpl
-        def rkpatch_targets():
-            return [rkpatch.Target("chip", operators={"Max": "no_kernel"}, unlisted="npu")]
-    """)
-    (rewrite,) = rkpatch.apply(model, target="chip", plugin=[chip], only=["max_as_relu"]).rewrites
-    assert rewrite.inexact == ["max_as_relu"]
-    (rewrite,) = rkpatch.apply(model, target="chip", plugin=[chip]).rewrites
-    assert not rewrite.inexact
 
 
 def test_negative_power():

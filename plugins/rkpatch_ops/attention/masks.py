@@ -1,0 +1,74 @@
+"""Masks before a Softmax, and the guard after it against rows that are masked whole."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rkpatch import (
+    LAYOUT,
+    Builder,
+    Job,
+    Node,
+    Stage,
+    Value,
+    absorbs_nan,
+    bounds,
+    graph_pass,
+    reached,
+    redirect,
+    require,
+    rule,
+)
+from rkpatch_ops.helpers.attention_heads import MASK_BIAS, sees_a_key
+from rkpatch_ops.helpers.axes import along
+from rkpatch_ops.helpers.numeric import uniform
+
+PASS_MASKS = LAYOUT | {"Add", "Where"}
+
+
+@rule("Where(IsNaN(p := Softmax(_)), _, p)")
+def softmax_without_nan_guard(op: Builder, node: Node, p: Value) -> Value | None:
+    """PyTorch guards attention against rows that are masked whole. Where none can be, the guard does nothing."""
+    require(not bounds(p).may_be_nan, "a whole row may be masked")
+    return p if p.known_shape == node.output.known_shape else None
+
+
+@rule("Where(IsNaN(p := Softmax(scores)), filler, p)")
+def nan_guard_as_product(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
+    """The Softmax of scores that are kept finite, and the guard's value for each row that is masked whole.
+
+    A score of -30,000 or less counts as minus infinity.
+    """
+    require(not bounds(scores).may_be_nan, "the scores may be NaN")
+    require(bounds(filler).is_finite, "the guard's value may be infinite")
+    scores = op.Clip(scores, MASK_BIAS)
+    sees = sees_a_key(op, scores, along(p.node))
+    kept = op.like(p.node, scores) * sees
+    return kept if uniform(filler) == 0 and p.shape == node.output.shape else kept + (1 - sees) * filler
+
+
+@graph_pass(Stage.SIMPLIFY)
+def finite_masks(job: Job) -> bool:
+    """Where the target has no Where, let it hide keys with a number that float16 holds, so that it can be a blend."""
+    changed = False
+    for node in job.graph.nodes:
+        if node.kind == "Where" and any(job.target.findings(node)):
+            for k in [k for k in node.inputs[1:] if _is_huge_mask(k) and _only_hides_keys(node.output)]:
+                redirect(k, Builder(job.graph, node).constant(np.maximum(k.values, MASK_BIAS), k.dtype), [node])
+                changed = True
+    return changed
+
+
+def _is_huge_mask(k: Value) -> bool:
+    return k.is_constant and k.dtype.kind == "f" and bounds(k).low < MASK_BIAS
+
+
+def _only_hides_keys(mask: Value) -> bool:
+    """Whether only Softmaxes use it, and no guard waits for the NaN that they make of a row of minus infinity."""
+    nodes = list(reached([mask], lambda node: node.kind in PASS_MASKS))
+    passed = [mask, *(value for node in nodes if node.kind in PASS_MASKS for value in node.writes)]
+    return not any(value.is_output for value in passed) and all(
+        node.kind == "Softmax" and not (bounds(node.output).may_be_nan and absorbs_nan(node.output))
+        for node in nodes
+        if node.kind not in PASS_MASKS
+    )
