@@ -13,7 +13,9 @@ PASS_INFINITY = LAYOUT | {"Abs", "Add", "Cast", "Div", "LeakyRelu", "Mul", "Neg"
 ABSORB_ONE_SIGN = {"Exp", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu"}
 ABSORB_INFINITY = {"Clip", "HardSigmoid", "IsInf", "LogSoftmax", "Sigmoid", "Softmax", "Tanh", "Where"}
 STEPS = COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "Sign"}
-NEAR = 64  # nodes that are searched for a step
+# The operand at one of whose values each operator has a pole, or the end of its domain.
+SINGULAR = {"Div": 1} | dict.fromkeys(("Acos", "Acosh", "Asin", "Atanh", "Log", "Pow", "Reciprocal", "Sqrt"), 0)
+NEAR = 256  # nodes that are looked at; a chain of residual Adds can be as long as the model
 ACTIVATIONS_AND_POOLS = {"GlobalMaxPool", "HardSigmoid", "MaxPool", "Relu", "Sigmoid", "Tanh"}
 IGNORE_INFINITY = COMPARISONS | {"ArgMax", "ArgMin", "IsNaN", "Shape", "Size"}
 
@@ -50,13 +52,17 @@ def _masks_attention(node: Node, value: Value) -> bool:
 
 
 def is_tested_for_nan(value: Value, ignored: Container[Node] = ()) -> bool:
-    tests = reached([value], lambda node: node.kind in LOCAL, ignored)
+    tests = _local_readers(value, ignored)
     return any(node.kind == "IsNaN" or (node.kind == "Equal" and node.inputs[0] is node.inputs[1]) for node in tests)
 
 
 def absorbs_nan(value: Value, ignored: Container[Node] = ()) -> bool:
     """Whether a Where may put something else in the place of a NaN."""
-    return any(node.kind == "Where" for node in reached([value], lambda node: node.kind in LOCAL, ignored))
+    return any(node.kind == "Where" for node in _local_readers(value, ignored))
+
+
+def _local_readers(value: Value, ignored: Container[Node]) -> Iterator[Node]:
+    return itertools.islice(reached([value], lambda node: node.kind in LOCAL, ignored), NEAR)
 
 
 def is_step(node: Node) -> bool:
@@ -65,18 +71,21 @@ def is_step(node: Node) -> bool:
     return (is_truncated or node.kind in STEPS) and _is_float(node.inputs[0])
 
 
-def path_to_steps(values: Iterable[Value], ignored: Container[Node] = ()) -> list[Node]:
-    """The first steps that these values reach element by element, and the nodes on the way."""
+def amplifiers(values: Iterable[Value], ignored: Container[Node] = ()) -> tuple[list[Node], list[Node]]:
+    """The steps and poles that these values reach element by element; and those with the nodes on the way."""
 
     def leads_on(node: Node) -> bool:
         return node.kind in LOCAL and not is_step(node) and _is_float(node.output)
 
-    near = list(itertools.islice(reached(filter(_is_float, values), leads_on, ignored), NEAR))
-    path = [node for node in near if is_step(node)]
+    floats = list(filter(_is_float, values))
+    near = list(itertools.islice(reached(floats, leads_on, ignored), NEAR))
+    makers = {written: node for node in near if leads_on(node) for written in node.writes}
+    moved = {*floats, *makers}
+    ends = [n for n in near if is_step(n) or (n.kind in SINGULAR and n.inputs[SINGULAR[n.op]] in moved)]
+    path = list(ends)
     for node in path:
-        makers = dict.fromkeys(value.producer for value in node.reads)
-        path += [maker for maker in makers if maker and maker in near and maker not in path and leads_on(maker)]
-    return path
+        path += dict.fromkeys(makers[x] for x in node.reads if x in makers and makers[x] not in path)
+    return ends, path
 
 
 def _is_float(value: Value) -> bool:

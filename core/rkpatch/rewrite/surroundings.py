@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from rkpatch.analysis.uses import path_to_steps
+from rkpatch.analysis.uses import amplifiers
 from rkpatch.analysis.values import bounds
 from rkpatch.ir.nodes import Constant, Node, Value, Variable
 from rkpatch.ir.patterns import Match
@@ -27,7 +27,8 @@ def situation(node: Node, matches: Sequence[Match], findings: Sequence[Finding])
     leaves = [value for other in near for value in other.reads if value not in inner]
     weights = tuple(value.name for value in node.reads if value.is_constant and value.size > SMALL)
     contents = tuple(_contents(value) for value in node.reads if not value.is_constant)
-    return signature(written, leaves, SMALL), weights, tuple(findings), contents, bool(path_to_steps(node.writes))
+    after = tuple(other.op for other in amplifiers(node.writes)[0])
+    return signature(written, leaves, SMALL), weights, tuple(findings), contents, after
 
 
 def _contents(value: Value) -> Hashable:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch.analysis import uses
+from rkpatch.analysis.uses import LOCAL, absorbs_nan, amplifiers, is_step, is_tested_for_nan
 from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
 from rkpatch.runtime import execution
@@ -47,65 +46,54 @@ class Refutation:
 
     def __init__(self, comparison: Comparison, made: Sequence[Node], tolerance: float, trusts_ranges: bool) -> None:
         self._comparison, self._tolerance, ignored = comparison, tolerance, set(made)
-        matched, old = comparison.matched, comparison.old
-        self._to_steps = uses.path_to_steps(old, ignored)
-        self._steps = [node for node in self._to_steps if uses.is_step(node)]
-        self._keeps_nan = any(uses.is_tested_for_nan(value, ignored) for value in old)
-        kinds = {node.kind for node in matched}
-        is_guarded = bool(kinds & GUARDS) or (
-            kinds <= uses.LOCAL and (self._keeps_nan or (kinds <= LAYOUT and uses.absorbs_nan(old[0], ignored)))
-        )
-        self._beside = [v for v in _leaves(self._to_steps) if not v.is_constant and v not in (*old, *comparison.fed)]
-        self.fed = [*comparison.fed, *self._beside]
+        old, kinds = comparison.old, {node.kind for node in comparison.matched}
+        self._is_local = kinds <= LOCAL
+        self._keeps_nan = self._is_local and any(is_tested_for_nan(value, ignored) for value in old)
+        moves_to_a_guard = kinds <= LAYOUT and any(absorbs_nan(value, ignored) for value in old)
+        is_guarded = bool(kinds & GUARDS) or self._keeps_nan or moves_to_a_guard
+        self._amplifiers, self._after = amplifiers(old, ignored)
+        leaves = dict.fromkeys([*comparison.fed, *_leaves(self._after)])
+        self.fed = [value for value in leaves if not value.is_constant and value not in old]
         self._domains: dict[Value, Domain] = {
             value: domain.within(*value.range) if trusts_ranges and value.range else domain
             for value in self.fed
             if (domain := domain_of(value, ignored, is_guarded))
         }
-        steps = signature([node.output for node in self._steps], [*old, *self.fed])
-        self.key: Hashable = tolerance, steps, self._keeps_nan, tuple(map(self._domains.get, self.fed))
+        amplified = [node.output for node in self._amplifiers]
+        self._run_after = execution.as_function(amplified, [*old, *self.fed])
+        after = signature(amplified, [*old, *self.fed])
+        self.key: Hashable = tolerance, after, self._keeps_nan, tuple(map(self._domains.get, self.fed))
 
     def counterexample(self, ordinary: Arrays) -> str | None:
         """What goes wrong and on which input, in words."""
-        comparison = self._comparison
         domains = {v: domain for v, domain in self._domains.items() if isinstance(ordinary[v], np.ndarray)}
-        run_steps = execution.as_function([node.output for node in self._steps], [*comparison.old, *self.fed])
-        for name, feeds in self._cases(ordinary, domains):
-            try:
-                wanted = comparison.run_old(feeds)
-            except CannotRun:
-                continue  # it is no valid input
-            if not self._is_local and any(map(_has_overflowed, wanted)):
-                continue  # nor is this, and the elements beside a NaN mean nothing either
-            try:
-                got = comparison.run_new(feeds)
-            except CannotRun as failure:
-                return f"on {name}, its result does not run: {failure}"
-            if all(isinstance(a, np.ndarray) and np.array_equal(a, b) for a, b in zip(got, wanted)):
-                continue
-            if fault := self._other_values(name, feeds, got, wanted):
-                return f"on {name}, {fault}"
-            with contextlib.suppress(CannotRun):
-                if self._steps and self._tolerance < math.inf and name in ("zeros", "whole numbers", "equal values"):
-                    after = [run_steps(feeds | dict(zip(comparison.old, side))) for side in (got, wanted)]
-                    for step, mine, theirs in zip(self._steps, *after):
-                        if self._flips(step, mine, theirs):
-                            return f"on {name}, it rounds otherwise, and that changes the result of {step}"
-        return None
+        faults = ((name, self._fault(name, feeds)) for name, feeds in self._cases(ordinary, domains))
+        return next((f"on {name}, {fault}" for name, fault in faults if fault), None)
+
+    def _fault(self, name: str, feeds: Arrays) -> str | None:
+        try:
+            wanted = self._comparison.run_old(feeds)
+        except CannotRun:
+            return None  # it is no valid input
+        if not self._is_local and any(map(_has_overflowed, wanted)):
+            return None  # nor is this, and the elements beside a NaN mean nothing either
+        try:
+            got = self._comparison.run_new(feeds)
+        except CannotRun as failure:
+            return f"its result does not run: {failure}"
+        if all(isinstance(a, np.ndarray) and np.array_equal(a, b) for a, b in zip(got, wanted)):
+            return None
+        return self._other_values(name, feeds, got, wanted) or self._amplified(name, feeds, got, wanted)
 
     def _cases(self, ordinary: Arrays, domains: dict[Value, Domain]) -> Iterator[Case]:
         matched = self._comparison.matched
-        thresholds = _thresholds([*matched, *self._to_steps])
+        thresholds = _thresholds([*matched, *self._after])
         touched = (v for node in matched for v in (*node.reads, *node.writes) if v.is_static)
         most = max(WORK // max(sum(value.size for value in touched), 1), FEWEST)
         most += sum(4 * len(domain.sentinels) for domain in domains.values())
         yield from itertools.islice(edge_cases.edge_cases(ordinary, domains, thresholds), most)
-        if self._is_local and (self._steps or any(map(uses.is_step, matched))):
+        if self._is_local and any(map(is_step, [*matched, *self._amplifiers])):
             yield from edge_cases.whole_numbers(ordinary, domains, thresholds)
-
-    @property
-    def _is_local(self) -> bool:
-        return all(node.kind in uses.LOCAL for node in self._comparison.matched)
 
     def _other_values(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
         attends = any("Softmax" in node.op or "Attention" in node.op for node in self._comparison.matched)
@@ -130,7 +118,7 @@ class Refutation:
 
     def _sensitivity(self, feeds: Arrays, index: int, wanted: np.ndarray) -> float:
         """How far the last bits of the inputs move the original. At a jump, that would excuse the very fault."""
-        if any(uses.is_step(node) or node.kind in JUMPS for node in self._comparison.matched):
+        if any(is_step(node) or node.kind in JUMPS for node in self._comparison.matched):
             return 0.0
         rng, furthest = np.random.default_rng(0), 0.0
         floats = {v: x for v, x in feeds.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
@@ -140,6 +128,22 @@ class Refutation:
                 moved = np.abs(self._comparison.run_old(feeds | shaken)[index] - wanted)
             furthest = max(furthest, float(np.max(moved, initial=0, where=np.abs(wanted) < OVERFLOW)))
         return MARGIN * furthest
+
+    def _amplified(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
+        """A difference in the last bits must not flip a step, or push a value over the end of a function's domain."""
+        if not self._amplifiers:
+            return None
+        try:
+            results = [self._run_after(feeds | dict(zip(self._comparison.old, side))) for side in (got, wanted)]
+        except CannotRun:
+            return None
+        is_strict = name in edge_cases.ON_WHOLE_NUMBERS and self._tolerance < math.inf
+        for node, mine, theirs in zip(self._amplifiers, *results):
+            if not is_step(node) and (lost := ~np.isfinite(mine) & (np.abs(theirs) < OVERFLOW)).any():
+                return f"it rounds otherwise, and {node} then gives {mine[lost][0]} for {theirs[lost][0]:.6g}"
+            if is_step(node) and is_strict and self._flips(node, mine, theirs):
+                return f"it rounds otherwise, and that changes the result of {node}"
+        return None
 
     def _flips(self, step: Node, got: np.ndarray, wanted: np.ndarray) -> bool:
         is_same = np.isclose(got, wanted, TOLERANCE, TOLERANCE) if step.op == "Mod" else got == wanted

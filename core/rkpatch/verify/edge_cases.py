@@ -16,6 +16,7 @@ Domains = Mapping[Value, Domain]
 Case = tuple[str, Arrays]  # what the inputs are, in words, and the inputs
 
 MASKED_ROW = "a row that is masked whole"
+ON_WHOLE_NUMBERS = ("zeros", "whole numbers", "equal values")
 PERIOD = 4099  # of the numbers that fill a large tensor; a prime, so that its rows differ
 ENOUGH = 64  # numbers that a random case draws, in several feeds if the tensors are tiny
 WHOLE_NUMBERS = np.arange(-256, 2049)

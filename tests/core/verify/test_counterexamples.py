@@ -91,6 +91,12 @@ def test_other_rounding_is_accepted_where_it_flips_nothing(divisor, after, plugi
     assert forced(plugin, model, "Div", "return x * (1 / rest[0].values)").rewrites
 
 
+def test_a_rewrite_may_not_push_a_value_out_of_the_domain_of_what_follows(plugin):
+    rule = "return op.Tanh(x) * 1.000001"
+    assert forced(plugin, model_of("y = Tanh(x)"), "Tanh", rule).rewrites
+    assert "gives nan" in forced(plugin, model_of("t = Tanh(x) y = Asin(t)"), "Tanh", rule).dropped[0].why
+
+
 def test_a_rule_that_is_fitted_to_the_dataset_meets_only_its_range(plugin, tmp_path):
     np.save(tmp_path / "sample.npy", np.random.default_rng(0).uniform(1, 2, (1, 4, 8, 8)).astype(np.float32))
     rule = "return x if x.range and x.range[0] > 0 else None"
