@@ -7,7 +7,7 @@ import rkpatch
 from fitting import assert_fits
 from graphs.formulas import declines, formula, holds, noise
 from rkpatch_ops.elementwise import activations, exponentials
-from rkpatch_ops.nn import normalization
+from rkpatch_ops.nn import normalization, pooling
 from rkpatch_ops.reduction import cumulative, reduce
 from rkpatch_ops.tensor import gather, scatter, space_depth
 from support import ops_of
@@ -18,6 +18,7 @@ MOVES = {
     "Slice(x, ONE, END, LAST, TWO)": space_depth.step_as_stride,
     "SpaceToDepth<blocksize=2>(x)": space_depth.blocks_by_convolution,
     "Gather<axis=3>(x, PLACES)": gather.gather_as_product,
+    "MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)": pooling.max_pool_by_convolutions,
 }
 
 
@@ -38,9 +39,9 @@ def test_a_nan_counts_only_before_a_guard():
 
 
 @pytest.mark.parametrize("target", ["rk3588", "rk3399pro"])
-@pytest.mark.parametrize("move", [*MOVES, "Trilu(x)", "MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)"])
+@pytest.mark.parametrize("move", [*MOVES, "Trilu(x)"])
 def test_a_mask_is_moved_in_another_way(move, target):
-    assert_fits(f"m = {move} y = Sigmoid(m)", target, x=MASKED, **WEIGHTS)
+    assert_fits(f"m = {move} y = Exp(m)", target, x=MASKED, **WEIGHTS)
 
 
 def test_a_mask_is_scattered():

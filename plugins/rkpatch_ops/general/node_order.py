@@ -10,6 +10,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import rectangle
 from rkpatch_ops.helpers.indexing import sliced
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import narrow, reshape
 
 # YOLO's heads turn 16 bins for each side of a box into their expected value; exporters write that in two orders.
@@ -25,6 +26,7 @@ def box_sides_apart(op: Builder, node: Node, x: Value, bins: Value, shares: Valu
     """
     axis, ranges = _ranges(node)
     require(axis == 1 and _is_box_head(node.inputs[0], bins, shares, mean), "it is not the expected value of bins")
+    require_finite(node, x)
     batch, sides, count, anchors = bins.shape
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
     for start, stop in ranges:

@@ -53,10 +53,10 @@ def test_logic_as_arithmetic(kind, shape):
 def test_comparisons_are_exact_on_ties_and_infinities(kind):
     numbers = np.float32([-np.inf, np.finfo(np.float32).min, -1, 0, 1e-30, 1, 1 + 2**-23, np.inf])
     a, b = np.meshgrid(numbers, numbers)
-    body = f"c = {kind}(a, b) p = Tanh(a) q = Tanh(b) s = Add(p, q) y = Where(c, s, K)"
-    holds(logic.comparison_as_cast, body, a=a, b=b, K=9.0)
+    body = f"c = {kind}(a, b) p = Clip(a, LOW, K) q = Clip(b, LOW, K) s = Add(p, q) y = Where(c, s, LOW)"
+    holds(logic.comparison_as_cast, body, a=a, b=b, LOW=-5.0, K=9.0)
     for target in ("rk3399pro", "rv1106"):
-        assert_fits(body, target, a=a, b=b, K=9.0)
+        assert_fits(body, target, a=a, b=b, LOW=-5.0, K=9.0)
 
 
 def test_is_nan_quotient():

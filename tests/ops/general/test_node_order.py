@@ -14,7 +14,7 @@ ORDERS = [
 @given(st.sampled_from(ORDERS), st.integers(1, 2), st.integers(1, 3), st.integers(2, 9))
 def test_box_sides(order, batch, first, anchors):
     text = f"""(float[{batch},64,{anchors}] x) => (float[{batch},{first},{anchors}] a, float[{batch},{4 - first},{anchors}] b) {{
-        r = Reshape(x, bins) {order} c = Conv(p, w) d = Reshape(c, sides) a, b = Split<axis=1>(d, parts) }}"""
+        h = Tanh(x) r = Reshape(h, bins) {order} c = Conv(p, w) d = Reshape(c, sides) a, b = Split<axis=1>(d, parts) }}"""
     shapes = {"bins": [batch, 4, 16, -1], "sides": [batch, 4, -1], "parts": [first, 4 - first]}
     model = make_model(text, w=(1, 16, 1, 1), **shapes)
     check_rule(node_order.box_sides_apart, model)

@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -23,11 +22,7 @@ def test_max_by_taps(window, ceil_mode):
 
 @given(sliding_windows())
 def test_max_by_convolutions(window):
-    model = pool("MaxPool", window, pads=None)
-    check_declines(pooling.max_pool_by_convolutions, model, "infinite")  # an input that only a MaxPool reads may be
-    model.graph.node[0].input[0] = "bounded"
-    model.graph.node.insert(0, onnx.helper.make_node("Tanh", ["x0"], ["bounded"]))
-    check_rule(pooling.max_pool_by_convolutions, model)
+    check_rule(pooling.max_pool_by_convolutions, pool("MaxPool", window, pads=None))
 
 
 @given(sliding_windows(kernel=24, dilation=1), FLAGS)
