@@ -15,6 +15,8 @@ from rkpatch_ops.elementwise import (
     round_mod,
     trigonometry,
 )
+from rkpatch_ops.float16.overflow import rescale_overflows
+from rkpatch_ops.float16.whole_numbers import keep_integers
 from rkpatch_ops.general import control_flow, defaults, function_bodies, node_order
 from rkpatch_ops.linalg import einsum, fourier, matmul
 from rkpatch_ops.nn import (
@@ -30,7 +32,6 @@ from rkpatch_ops.nn import (
     window_attributes,
 )
 from rkpatch_ops.passes.constant_outputs import tie_constant_outputs
-from rkpatch_ops.passes.float16_overflow import rescale_overflows
 from rkpatch_ops.passes.layout_chains import merge_moves
 from rkpatch_ops.reduction import argmax_topk, axis_layout, cumulative, reduce
 from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, transposes
@@ -54,4 +55,4 @@ def rkpatch_rules() -> list[rkpatch.Rule]:
 
 @rkpatch.hookimpl(trylast=True)  # once shapes are known
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [masks.finite_masks, merge_moves, tie_constant_outputs, rescale_overflows]
+    return [keep_integers, masks.finite_masks, merge_moves, tie_constant_outputs, rescale_overflows]

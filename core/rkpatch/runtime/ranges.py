@@ -21,8 +21,6 @@ def measure_ranges(graph: Graph, samples: Iterable[Sample]) -> None:
     for sample in samples:
         for value, array in execution.stream(floats, {value: sample[value.name] for value in graph.inputs}):
             low, high = value.range or (np.inf, -np.inf)
-            low, high = (
-                np.fmin.reduce(array, None, float, initial=low),
-                np.fmax.reduce(array, None, float, initial=high),
-            )
-            value.range = (float(low), float(high)) if low <= high else None
+            low = min(low, float(np.fmin.reduce(array, None, initial=np.inf)))
+            high = max(high, float(np.fmax.reduce(array, None, initial=-np.inf)))
+            value.range = (low, high) if low <= high else None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from rkpatch import Builder, Decline, Node, Value, require
-from rkpatch_ops.helpers.numeric import FLOAT16_TINY
+import rkpatch
+from rkpatch import Builder, Decline, Graph, Node, Pattern, Value, require
+from rkpatch_ops.float16.survey import overflowing_nodes, overflows, peak
+from rkpatch_ops.helpers.numeric import uniform
+from rkpatch_ops.nn.normalization import SPREAD, SQUARES
 
 SCALED_PEAK = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
 STEP = 12  # a factor of 2**12 is itself safe in float16
@@ -29,6 +31,11 @@ HOMOGENEOUS: dict[str, slice] = {
 }  # fmt: skip
 COMPARISONS = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 NORMALIZATIONS = {"LayerNormalization", "InstanceNormalization", "RMSNormalization"}
+WRITTEN_OUT_NORMALIZATIONS = [
+    Pattern(f"Div(d := {deviation}, {SPREAD.format('square := ' + square.format('d'))})")
+    for deviation in ("Sub(x, ReduceMean(x, ...))", "(x := _)")
+    for square in SQUARES
+]
 
 
 class Scaled(NamedTuple):
@@ -36,12 +43,43 @@ class Scaled(NamedTuple):
     exponent: float = 0
 
 
-def peak(value: Value) -> float:
-    """The largest finite magnitude of a constant, or the largest measured one of any other value."""
-    if value.is_constant and value.dtype.kind == "f":
-        size = np.abs(value.values)
-        return float(size.max(initial=0, where=np.isfinite(size)))
-    return max(map(abs, value.range or (0,)))
+def scale_normalizations(graph: Graph) -> bool:
+    """Scale the input of each written-out normalization down, and its epsilon too. Its result stays the same."""
+    has_changed = False
+    for node in graph.nodes:
+        match = next(filter(None, (pattern.at(node) for pattern in WRITTEN_OUT_NORMALIZATIONS)), None)
+        if match is None or not overflows(match.names["square"]) or not match.names["epsilon"].is_constant:
+            continue
+        x, epsilon, inner = match.names["x"], match.names["epsilon"], match.nodes[1:]
+        if any(other.output.is_output or not set(other.output.readers) <= set(match.nodes) for other in inner):
+            continue
+        op, exponent = Builder(graph, node), math.ceil(least_exponent(match.names["square"]) / 2)
+        rkpatch.redirect(x, at(op, Scaled(x), exponent), match.nodes)
+        rkpatch.redirect(epsilon, at(op, Scaled(epsilon), 2 * exponent), match.nodes)
+        has_changed = True
+    graph.sort()
+    return has_changed
+
+
+def scale_tensors(graph: Graph) -> bool:
+    """Compute a scaled copy of each value that overflows. Where values are small again, nodes read the copies."""
+    copies: dict[Value, Scaled] = {}
+    has_changed = False
+    for node in overflowing_nodes(graph):
+        with contextlib.suppress(Decline), Builder(graph, node).active() as op:
+            for weight in filter(lambda value: value.is_constant and overflows(value), node.reads):
+                copies[weight] = Scaled(at(op, Scaled(weight), least_exponent(weight)), least_exponent(weight))
+            require(all(value in copies for value in filter(overflows, node.reads)), "an input overflows")
+            output = node.output
+            least = least_exponent(output) if overflows(output) else 0
+            result = rescaled(op, node, [copies.get(value, Scaled(value)) for value in node.inputs], least)
+            if overflows(output):
+                copies[output] = result
+            else:
+                rkpatch.replace(node, at(op, result, 0), op)
+                has_changed = True
+    graph.sort()
+    return has_changed
 
 
 def least_exponent(value: Value) -> int:
@@ -53,8 +91,15 @@ def at(op: Builder, x: Scaled, exponent: float) -> Value:
     value, shift = x.stored, x.exponent - exponent
     while value and shift:
         step = shift if value.is_constant else max(-STEP, min(shift, STEP))
-        value, shift = op.Mul(value, 2.0**step), shift - step
+        value, shift = _product(op, value, 2.0**step), shift - step
     return value
+
+
+def _product(op: Builder, x: Value, factor: float) -> Value:
+    """x * factor. Nodes that scale the same tensor alike share one Mul."""
+    products = (node for node in x.readers if node.kind == "Mul" and node.inputs[0] is x and not x.is_constant)
+    same = (node.output for node in products if node.inputs[1].known_shape == () and uniform(node.inputs[1]) == factor)
+    return next(same, None) or op.Mul(x, factor)
 
 
 def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scaled:
@@ -71,13 +116,11 @@ def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Sca
         )
         exponent = max(least, *(operands[index].exponent for index in indices))
         inputs = [at(op, x, exponent) if index in indices else x.stored for index, x in enumerate(operands)]
-        if node.op in ("Add", "Clip", "Max"):
-            inputs = [_kept_from_zero(op, value) for value in inputs]
         return Scaled(op.like(node, *inputs), 0 if node.op in COMPARISONS else exponent)
     if node.op in ("Pow", "Sqrt", "ReduceSumSquare") or (node.op == "Mul" and a == b):
         power = node.inputs[1].values.item() if node.op == "Pow" and node.inputs[1].size == 1 else 0
         power = {"Pow": power, "Sqrt": 0.5}.get(node.op, 2)
-        require(power > 0, "its power is not one positive number")
+        require(power > 0 or (power < 0 and not least), "its power is not one number, or its result is too large")
         exponent = max(a.exponent, math.ceil(least / power))
         base = at(op, a, exponent)
         inputs = [base, base] if node.op == "Mul" else [base]
@@ -93,12 +136,5 @@ def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Sca
     if node.op == "Exp" and not a.exponent:
         return Scaled(op.Exp(op.Sub(a.stored, least * math.log(2))), least)
     if node.op in NORMALIZATIONS:
-        return Scaled(op.like(node, a.stored, epsilon=max(node.arg("epsilon") / 4**a.exponent, FLOAT16_TINY)))
+        return Scaled(op.like(node, a.stored, epsilon=node.arg("epsilon") / 4**a.exponent))
     raise Decline(f"{node.op} cannot be rescaled")
-
-
-def _kept_from_zero(op: Builder, value: Value) -> Value:
-    """An epsilon that is scaled down to nothing would turn an input of zeros into NaN."""
-    if value.is_constant and value.size == 1 and 0 < value.values.item() < FLOAT16_TINY:
-        return op.constant(np.full(value.shape, FLOAT16_TINY), value.dtype)
-    return value
