@@ -45,4 +45,5 @@ from rkpatch.target.findings import Check, Finding, Severity
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
 from rkpatch.target.target import Target
-from rkpatch.verify.model import SplitOutput
+from rkpatch.verify.model_inputs import edge_samples
+from rkpatch.verify.steps import SplitOutput

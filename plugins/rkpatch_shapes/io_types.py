@@ -8,6 +8,7 @@ import onnx
 import rkpatch
 from rkpatch import Builder, Draft, Graph, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
 from rkpatch_shapes.float32 import FLOAT, is_other_float
+from rkpatch_shapes.io_verification import keep_as_given
 from rkpatch_shapes.sequences import without_container
 
 LAYOUT_OPS = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
@@ -20,6 +21,7 @@ def require_optional_inputs(job: Draft) -> bool:
         held = value.info and value.info.type.optional_type.elem_type
         if not held or not held.HasField("tensor_type") or any("Optional" not in r.op for r in value.readers):
             continue
+        keep_as_given(job)
         tensor = held.tensor_type
         value.info, value.known_dtype = None, np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
         if tensor.HasField("shape"):
@@ -37,12 +39,20 @@ def require_optional_inputs(job: Draft) -> bool:
 def retype_ends(job: Draft) -> bool:
     """An input or output of a type that the target cannot take becomes float32, or int32 for an output of bytes."""
     graph = job.graph
-    for value in graph.inputs:
-        if value.known_dtype is not None and _cannot_cast(job, value.dtype, FLOAT):
-            _retype_input(job, value)
-    for value in graph.outputs:
-        if value.known_dtype is not None and value.producer and _cannot_cast(job, FLOAT, value.dtype):
-            _retype_output(job, value)
+    inputs = [x for x in graph.inputs if x.known_dtype is not None and _cannot_cast(job, x.dtype, FLOAT)]
+    outputs = [
+        y for y in graph.outputs if y.known_dtype is not None and y.producer and _cannot_cast(job, FLOAT, y.dtype)
+    ]
+    if not inputs and not outputs:
+        return False
+    for node in graph.nodes:
+        rkpatch.infer(node)
+    keep_as_given(job)
+    wrapping = set(filter(_may_wrap, outputs))  # asked first, since an input's type bounds its values
+    for value in inputs:
+        _retype_input(job, value)
+    for value in dict.fromkeys(outputs):
+        _retype_output(job, value, value in wrapping)
     graph.sort()
     return True
 
@@ -74,15 +84,36 @@ def _retype_input(job: Draft, value: Value) -> None:
         _report(job, value, "input", f"is {was}", "is now float32", retype_ends.name)
 
 
-def _retype_output(job: Draft, value: Value) -> None:
+def _is_cast_to_bytes(value: Value) -> bool:
+    return value.node.kind == "Cast" and value.dtype.kind in "iu" and value.dtype.itemsize < 4
+
+
+def _may_wrap(value: Value) -> bool:
+    if not _is_cast_to_bytes(value):
+        return False
+    held, limits = rkpatch.bounds(value.node.inputs[0]), np.iinfo(value.dtype)
+    return not limits.min - 1 < held.low <= held.high < limits.max + 1
+
+
+def _wrapped(op: Builder, x: Value, dtype: np.dtype) -> Value:
+    """The low bits of x, which are all that a Cast to `dtype` keeps."""
+    limits, whole = np.iinfo(dtype), op.Cast(x, to=np.int32)
+    return op.Mod(whole - limits.min, 2**limits.bits) + limits.min if limits.min else op.Mod(whole, 2**limits.bits)
+
+
+def _retype_output(job: Draft, value: Value, may_wrap: bool) -> None:
     was, maker = value.dtype, value.producer
     assert maker is not None
     if is_other_float(value):
         inner = maker.outputs[maker.outputs.index(value)] = _stand_in(job.graph, value)
         value.known_dtype = FLOAT
         _cast(job.graph, inner, value)
-    elif maker.kind == "Cast" and was.kind in "iu" and was.itemsize < 4 and not value.readers:
+    elif _is_cast_to_bytes(value) and not value.readers:
         value.known_dtype, maker.attrs["to"] = np.dtype(np.int32), onnx.TensorProto.INT32
+        if may_wrap:
+            with Builder(job.graph, maker).active() as op:
+                wrapped = _wrapped(op, maker.inputs[0], was)
+            rkpatch.replace(maker, wrapped, op)
     if value.dtype != was:
         _report(job, value, "output", f"is {was}", f"is now {value.dtype}", retype_ends.name)
 
@@ -101,7 +132,7 @@ def _path_to_casts(value: Value) -> list[Value] | None:
     path = [value]
     for item in path:
         for reader in item.readers:
-            if reader.kind in LAYOUT_OPS and reader.inputs[0] is item:
+            if reader.kind in LAYOUT_OPS and item not in reader.inputs[1:]:
                 path += reader.writes
             elif reader.kind != "Cast" or onnx.helper.tensor_dtype_to_np_dtype(reader.arg("to")).kind != "f":
                 return None

@@ -23,6 +23,7 @@ class HostParts:
     whole: Job  # the simplified model
     before: Graph | None
     after: Graph | None
+    has_fitted_sizes: bool
     # For the samples of the NPU's part, which must last as long as its job.
     folder: tempfile.TemporaryDirectory[str] = field(
         default_factory=lambda: tempfile.TemporaryDirectory("", "rkpatch-")
@@ -79,7 +80,7 @@ def _host_parts(whole: Job, found: Partition) -> HostParts:
         if last
         else None
     )
-    return HostParts(whole, before, after)
+    return HostParts(whole, before, after, bool(found.frozen) or not all(value.is_static for value in found.inputs))
 
 
 def _npu_part(graph: Graph, found: Partition, shapes: Shapes, seen: Observed) -> Graph:

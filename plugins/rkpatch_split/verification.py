@@ -9,6 +9,7 @@ from rkpatch import TOLERANCE, Graph, Job, Obstacle, Sample, Severity, SplitOutp
 from rkpatch_split.parts import HOST_PARTS, HostParts, run_part, samples_of
 
 SAMPLES = 3
+SAMPLES_FOR_SIZES = 20  # where one sample has fixed sizes that depend on the data
 
 
 @graph_pass(Stage.LAST, needed=True)
@@ -17,19 +18,18 @@ def verify_parts(job: Job) -> bool:
     if HOST_PARTS not in job.stash:
         return False
     host = job.stash[HOST_PARTS]
-    samples = samples_of(host.whole, SAMPLES)
-    rounding, errors, is_right = rkpatch.Rounding(host.whole.original, samples[:1]), [], True
-    for sample in samples:
+    whole, errors, is_right = host.whole, [], True
+    if (verification := whole.report.verification).status == "failed":
+        why = f"the model is not verified before it is split: {verification.detail}"
+        job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=whole.report.next_step))
+        return False
+    for sample in samples_of(whole, SAMPLES_FOR_SIZES if host.has_fitted_sizes else SAMPLES):
         known = sample | run_part(host.before, sample)
         if all(known[value.name].shape == value.shape for value in job.graph.inputs):
-            wanted, patched = (
-                run_part(host.whole.original, sample),
-                _finish(host, job.graph, job.report.split_outputs, known),
-            )
-            errors += [rkpatch.deviation(patched[name], array) or 0 for name, array in wanted.items()]
-            if max(errors) > TOLERANCE:  # what the rules do to the NPU's part is verified as in any model
-                as_cut = _finish(host, job.original, {}, known)
-                is_right &= all(rounding.explains(name, as_cut[name], array) for name, array in wanted.items())
+            wanted = run_part(whole.original, sample)
+            errors.append(error := _error(_finish(host, job.graph, job.report.split_outputs, known), wanted))
+            if error > TOLERANCE:  # simplification and the rules are verified as in any model, which leaves the cut
+                is_right &= _error(_finish(host, job.original, {}, known), run_part(whole.graph, sample)) <= TOLERANCE
     if not errors:
         job.report.warnings.append("The parts are not verified together: no sample gives the NPU's part its shapes.")
     elif is_right:
@@ -38,6 +38,10 @@ def verify_parts(job: Job) -> bool:
         why, advice = f"the parts together are off by {max(errors):.2g}", "cut the model with --outputs"
         job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=advice))
     return False
+
+
+def _error(got: Sample, wanted: Sample) -> float:
+    return max(rkpatch.deviation(got[name], array) or 0 for name, array in wanted.items())
 
 
 def _finish(host: HostParts, part: Graph, split_outputs: Mapping[str, SplitOutput], known: Sample) -> Sample:

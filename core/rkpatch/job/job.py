@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rkpatch.extras import Stash
@@ -18,7 +18,7 @@ from rkpatch.runtime.execution import Sample
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
 from rkpatch.target.target import Target
-from rkpatch.verify.model import Samples
+from rkpatch.verify.model_inputs import Samples
 
 Progress = Callable[[str], None]  # is told what is being done
 
@@ -68,11 +68,17 @@ class Job(Draft):
 
     original: Graph  # as the INTERFACE passes left it; the result is verified against this
     dataset: Samples
+    fitted_to: list[int] = field(default_factory=list)  # what the running step has asked of `samples_to_fit`
 
     @property
     def noise(self) -> Sample:
         """A raw sample that the model takes, for use when there is no dataset."""
         return self.dataset.noise
+
+    def samples_to_fit(self, most: int) -> Iterator[Sample]:
+        """Samples of the dataset to fit a change to. If the pass makes one, the model is verified on each of them."""
+        self.fitted_to.append(most)
+        return self.dataset.samples(most)
 
     def gather_companions(self) -> list[Companion]:
         return [companion for _, companion in self.plugins.gather("rkpatch_companions", Companion, job=self)]

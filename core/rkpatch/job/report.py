@@ -17,7 +17,8 @@ from rkpatch.ir import protos
 from rkpatch.ir.graph import Graph
 from rkpatch.rewrite.records import Dropped, Rewrite
 from rkpatch.target.findings import Severity
-from rkpatch.verify.model import SplitOutput, Verification
+from rkpatch.verify.model import Verification
+from rkpatch.verify.steps import SplitOutput
 
 FORMAT = 1
 

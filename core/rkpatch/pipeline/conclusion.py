@@ -37,6 +37,8 @@ def conclude(job: Job) -> None:
     if blocked:
         nodes = "1 node" if len(blocked) == 1 else f"{len(blocked)} nodes"
         report.verdict = f"{nodes} cannot be made to run on {report.target}."
+    elif report.verification.next_step:
+        report.verdict, report.next_step = "The patched model cannot be verified.", report.verification.next_step
     elif not report.ok:
         report.verdict = "The patched model computes other values than the original."
         report.next_step = "Leave out one rule at a time with --skip to find the one at fault."

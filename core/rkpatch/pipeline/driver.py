@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 from rkpatch.extras import Stash
@@ -22,17 +20,16 @@ from rkpatch.pipeline import obstacles
 from rkpatch.pipeline.conclusion import conclude
 from rkpatch.pipeline.preparation import prepare
 from rkpatch.pipeline.registry import Registry
+from rkpatch.pipeline.rule_steps import apply_rules
 from rkpatch.pipeline.run_pass import PassFailed, run_pass
 from rkpatch.rewrite.engine import Engine
 from rkpatch.rewrite.records import Dropped, Rewrite
-from rkpatch.runtime import ranges
-from rkpatch.runtime.execution import CannotRun
 from rkpatch.target.findings import Severity
 from rkpatch.target.target import Target
-from rkpatch.verify.model import Baseline, Step
+from rkpatch.verify.model import Baseline
+from rkpatch.verify.steps import Step
 
 ROUNDS = 8  # of simplifying and rewriting; each may reveal work for the other
-RULES = "the rules"
 
 
 def patch(
@@ -102,8 +99,10 @@ def _transform(job: Job, engine: Engine, baseline: Callable[[], Baseline]) -> li
     found: list[Obstacle] = []
 
     def run(item: Pass) -> bool:
+        job.fitted_to = []
         if changed := run_pass(item, job):
-            steps.append(Step(item.name, job.graph.copy(), dict(job.report.split_outputs)))
+            graph, splits = job.graph.copy(), dict(job.report.split_outputs)
+            steps.append(Step(item.name, graph, splits, is_pass=True, fitted_to=job.fitted_to))
         return changed
 
     job.graph.opset = job.judge.opset
@@ -112,21 +111,15 @@ def _transform(job: Job, engine: Engine, baseline: Callable[[], Baseline]) -> li
             break
         size_limits.check_sizes(job.graph)
         found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
-        count = len(engine.rewrites)
-        if job.dataset and not all(rule.bundled for rule in job.rules):  # no bundled rule asks for ranges
-            with contextlib.suppress(CannotRun):
-                ranges.measure_ranges(job.graph, job.dataset.samples(ranges.SAMPLES))
-        if not engine.run(job.graph, baseline().trials()):
+        if not (taken := apply_rules(job, engine, steps[-1] if steps else baseline().original, baseline().trials())):
             break
-        steps.append(
-            Step(RULES, job.graph.copy(), dict(job.report.split_outputs), _excused_error(job, engine.rewrites[count:]))
-        )
+        steps += taken
     for item in sorted((item for item in job.passes if item.stage > Stage.SIMPLIFY), key=lambda item: item.stage):
         run(item)
 
     job.progress("Verifying")
     job.report.verification, guilty = baseline().verify(steps)
-    if guilty and guilty.name != RULES:
+    if guilty and guilty.is_pass:
         raise PassFailed(guilty.name, f"it changes the model's outputs ({job.report.verification.detail})")
     return found
 
@@ -141,15 +134,6 @@ def _until_settled(passes: Sequence[Pass], run: Callable[[Pass], bool]) -> bool:
         if run(item):
             left, has_changed = len(passes) - 1, True
     return has_changed
-
-
-def _excused_error(job: Job, rewrites: Sequence[Rewrite]) -> float:
-    """Any error where the user accepts it or quantization is taken out; else float16's, as a network adds it up."""
-    inexact = {name for rewrite in rewrites for name in rewrite.inexact}
-    asked = {*job.options.allow_inexact, *job.options.force}
-    if any(rule.name in inexact and (rule.dequantizes or rule.name in asked) for rule in job.rules):
-        return math.inf
-    return 2e-2 if inexact else 0
 
 
 def _account(job: Job, engine: Engine, before: Sequence[Obstacle]) -> None:

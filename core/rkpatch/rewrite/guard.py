@@ -106,7 +106,9 @@ class Guard:
         is_accepted = rule.name in self._allowed_inexact
         # A third-party rule may be fitted to the dataset's ranges, and need hold only there.
         refutation = Refutation(comparison, op.nodes, math.inf if is_accepted else rule.tolerance, not rule.bundled)
-        verdict = self._verifier.verify(comparison, rule.tolerance, None if rule.dequantizes else refutation)
+        verdict = self._verifier.verify(
+            comparison, rule.tolerance, None if rule.dequantizes else refutation, rule.dequantizes
+        )
         if verdict.failed and not (is_accepted and math.isfinite(verdict.error or 0)):
             raise Faulty(verdict.detail)
         if verdict.counterexample:  # bundled rules leave it to this check to find where their formula ends

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,9 @@ class CannotRun(Exception):
         super().__init__(f"{node} cannot be run: {why}")
         self.node = node
         # A kernel refused shapes or constants. On floats alone, no other sample would do better.
-        is_refused = "Non-zero status code" in why and not re.search(r"(?i)bad_alloc|not.?implemented|support", why)
+        self.is_refused = "Non-zero status" in why and not re.search(r"(?i)bad_alloc|not.?implemented|support", why)
         is_fed_floats = all(v.is_constant or (v.known_dtype is not None and v.dtype.kind == "f") for v in node.reads)
-        self.is_misfit = is_refused and is_fed_floats and not node.bodies and node.schema is not None
+        self.is_misfit = self.is_refused and is_fed_floats and not node.bodies and node.schema is not None
 
 
 def run(graph: Graph, sample: Sample) -> list[Any]:
@@ -65,7 +65,9 @@ def as_function(wanted: Sequence[Value], fed: Sequence[Value]) -> Callable[[Arra
     sessions: list[tuple[Any, dict[str, Any]]] = []
     outputs = [value for value in dict.fromkeys(wanted) if value.producer and value not in fed]
     read = {value for node in nodes for value in node.reads}
-    is_plain = len(list(_segments(nodes, {}))) == 1 and not any(n.bodies or _trips_onnxruntime(n) for n in nodes)
+    is_plain = len(list(_segments(nodes, {}))) == 1 and not any(  # a session would go on to other random numbers
+        node.bodies or node.function or _trips_onnxruntime(node) or _is_random(node.op, node.inputs) for node in nodes
+    )
 
     def function(feeds: Arrays) -> list[Any]:
         nonlocal is_plain
@@ -197,6 +199,10 @@ def _run_custom(node: Node, reference: Callable[..., Any], feeds: Arrays) -> Arr
     }
 
 
+def _is_random(op: str, inputs: Sized) -> bool:
+    return op in RANDOM or (op == "Dropout" and len(inputs) == 3)  # the third may say that it trains
+
+
 def _trips_onnxruntime(node: Node) -> bool:
     """It leaves dilations out of a pool's automatic padding and of some Col2Im, and its FFT is rough."""
     if node.kind in ("DFT", "STFT"):
@@ -217,8 +223,8 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
     body.name = "segment"
     body.node.extend(map(protos.from_node, nodes))
     for proto in protos.all_nodes(body.node):
-        if proto.op_type in RANDOM and all(attribute.name != "seed" for attribute in proto.attribute):
-            proto.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+        if _is_random(proto.op_type, proto.input) and all(item.name != "seed" for item in proto.attribute):
+            proto.attribute.append(onnx.helper.make_attribute("seed", 1 if proto.op_type == "Dropout" else 1.0))
     feeds = dict(feeds)
     for value in dict.fromkeys(value for node in nodes for value in node.reads if value.is_constant):
         if is_large(value):

@@ -31,7 +31,7 @@ OPERANDS: dict[str, tuple[int | None, dict[int, int]]] = {
 
 
 def make_exact(model: onnx.ModelProto, signed: Collection[str]) -> None:
-    """Shift int8 weights to uint8, in subgraphs and functions too. `signed` names the int8 tensors of the main graph."""
+    """Shift int8 operands to uint8, in subgraphs and functions too. `signed` names the main graph's int8 tensors."""
     numbers = itertools.count()
     for body in (model.graph, *model.functions):
         _shift_weights(body, {*signed} if body is model.graph else set(), numbers)

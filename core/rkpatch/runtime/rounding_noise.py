@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Value
 from rkpatch.runtime import execution
 from rkpatch.runtime.compare import TOLERANCE, deviation
 from rkpatch.runtime.execution import Sample
@@ -24,10 +25,11 @@ class Rounding:
     """What shaking the last bits of a model's inputs and weights does to its outputs.
 
     That is much where nearly equal numbers are subtracted, or where near-ties decide a class or the order of rows.
+    A `pinned` tensor counts as an output, and its readers get it unshaken.
     """
 
-    def __init__(self, graph: Graph, samples: Sequence[Sample]) -> None:
-        self._graph, self._samples = graph, samples
+    def __init__(self, graph: Graph, samples: Sequence[Sample], pinned: Sequence[Value] = ()) -> None:
+        self._graph, self._samples, self._pinned = graph, samples, pinned
 
     def explains(self, output: str, got: Any, wanted: Any) -> bool:
         """Whether `got` is within `TOLERANCE`, or else is off no further, and in no more elements, than by shaking."""
@@ -48,16 +50,23 @@ class Rounding:
 
     def _trials(self, sample: Sample) -> Iterator[tuple[str, tuple[float, float]]]:
         graph, rng = self._graph, np.random.default_rng(0)
-        expected, fed = execution.run(graph, sample), {value: sample[value.name] for value in graph.inputs}
+        wanted, fed = [*graph.outputs, *self._pinned], {value: sample[value.name] for value in graph.inputs}
+        expected = execution.compute(wanted, fed)
+        edits = {value: partial(lambda pin, _: pin, expected[value]) for value in self._pinned}
         weights = [v for v in graph.values() if v.is_constant and v.dtype == np.float32 and 4 < v.size < LARGEST]
         for _ in range(TRIALS):
             shaken = {
-                value: np.asarray(array * (1 + JITTER * rng.uniform(-1, 1, array.shape)), array.dtype)
+                value: _jittered(array, rng)
                 for value, array in (fed | {weight: weight.values for weight in weights}).items()
                 if array.dtype.kind == "f"
             }
-            results = execution.compute(graph.outputs, fed | shaken)
-            yield from ((v.name, _movement(results[v], wanted)) for v, wanted in zip(graph.outputs, expected))
+            results = execution.compute_with(wanted, fed | shaken, edits)
+            yield from ((value.name, _movement(results[value], expected[value])) for value in wanted)
+
+
+def _jittered(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    with np.errstate(over="ignore"):  # a mask of the lowest float may become infinite
+        return np.asarray(array * (1 + JITTER * rng.uniform(-1, 1, array.shape)), array.dtype)
 
 
 def _movement(got: Any, wanted: Any) -> tuple[float, float]:

@@ -2,47 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
-
-import numpy as np
 
 from rkpatch.ir.graph import Graph
 from rkpatch.opsets.inference import InvalidNode, misfit
-from rkpatch.runtime import execution
-from rkpatch.runtime.compare import NARROW, TOLERANCE, allowance, deviation, worst
+from rkpatch.runtime.compare import worst
 from rkpatch.runtime.execution import CannotRun, Sample
-from rkpatch.runtime.rounding_noise import Rounding
-
-SAMPLES = 3
-FEW_BYTES = 1 << 12
-
-Results = list[dict[str, Any]]  # for each sample, the outputs by name
-
-
-@runtime_checkable
-class Samples(Protocol):
-    """What verification asks of a dataset. Its length is 0 if the user gave none."""
-
-    noise: Sample  # a raw sample that the model takes
-
-    def __len__(self) -> int: ...
-    def samples(self, most: int) -> Iterator[Sample]: ...
-    def normalize(self, raw: Sample) -> Sample: ...
-    def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample: ...
-
-
-@dataclass(frozen=True)
-class SplitOutput:
-    """A graph output that a pass replaced with several. Joined along `axis`, the `parts` give it."""
-
-    axis: int
-    parts: list[str]
-
-    def join(self, outputs: Mapping[str, Any]) -> np.ndarray:
-        return np.concatenate([outputs[part] for part in self.parts], self.axis)
+from rkpatch.verify import model_inputs
+from rkpatch.verify.agreement import Agreement, Outcome, compare, glance, new_nans
+from rkpatch.verify.model_inputs import Samples, edge_samples
+from rkpatch.verify.steps import Run, Step
 
 
 @dataclass
@@ -56,106 +27,144 @@ class Verification:
     status: str = "unverified"  # or "passed", "inexact" (it moved by an accepted rewrite's error), "failed"
     detail: str = ""
     outputs: list[OutputError] = field(default_factory=list)
+    next_step: str = ""  # if it failed only for want of a sample to compare on
 
 
-@dataclass(frozen=True)
-class Step:
-    """The graph as a pass or the rules left it."""
-
-    name: str
-    graph: Graph
-    split_outputs: Mapping[str, SplitOutput]
-    excused: float = 0  # the error that its inexact rewrites may cause
+class _Differs(Exception):
+    def __init__(self, step: Step, why: str, outcome: Outcome | None = None) -> None:
+        self.step, self.why, self.outcomes = step, why, [outcome] if outcome else []
 
 
 class Baseline:
-    """The original's outputs."""
+    """The original, with its results on the first samples."""
 
     def __init__(self, original: Graph, dataset: Samples) -> None:
-        self._original, self._dataset = original, dataset
-        self.samples: list[Sample] = list(dataset.samples(SAMPLES)) or [dataset.normalize(dataset.noise)]
-        self._expected = self._run(original, {})
-        if not dataset and _has_nan(self._expected):  # the model may take only positive values
-            dataset.noise = dataset.raw_noise(low=0.05)
-            self.samples.insert(0, dataset.normalize(dataset.noise))
-            self._expected = self._run(original, {})
-        self._rounding = Rounding(original, self.samples)
+        self.original, self._dataset = Step("the original", original), dataset
+        self._runs = model_inputs.first_runs(self.original, dataset)
+        self.samples = [sample for sample, _ in self._runs]
 
     def trials(self) -> list[Sample]:
-        """For verifying single rewrites: the samples, and then noise, each draw also with the opposite sign."""
-        dataset = self._dataset
-        noise = dataset.normalize(dataset.raw_noise(1))
-        if sum(array.nbytes for array in noise.values()) > FEW_BYTES:
-            return [*self.samples, noise]
-        draws = [dataset.normalize(dataset.raw_noise(seed)) for seed in range(1, 4)]
-        mirrored = [{name: -x if x.dtype.kind == "f" else x for name, x in draw.items()} for draw in draws]
-        return [
-            *self.samples,
-            *({name: np.asarray(x) for name, x in s.items()} for pair in zip(draws, mirrored) for s in pair),
-        ]
+        """For verifying single rewrites: the samples, and then noise."""
+        return [*self.samples, *model_inputs.further_noise(self._dataset)]
 
     def verify(self, steps: Sequence[Step]) -> tuple[Verification, Step | None]:
         """The verdict on the last step, and the first step that is wrong, if one is."""
-        final = self._run(steps[-1].graph, steps[-1].split_outputs) if steps else self._expected
-        failures = [result for result in (self._expected, final) if isinstance(result, CannotRun)]
-        if len(failures) == 2 and failures[0].node.origin == failures[1].node.origin and failures[1].is_misfit:
-            raise misfit(InvalidNode(final))
-        verification = self._compare(final, self._expected)
-        if verification.status == "passed":
-            return verification, None
-        # Walk the steps: after an inexact one, or from the first that runs at all, that one is the measure.
-        expected = self._expected
-        for step in steps:
-            results = final if step is steps[-1] else self._run(step.graph, step.split_outputs)
-            outcome = self._compare(results, expected)
-            error = worst([output.error for output in outcome.outputs]) or math.inf
-            is_excused = isinstance(results, list) and error <= step.excused and _has_nan(results) <= _has_nan(expected)
-            if outcome.status == "failed" and not is_excused:
-                return outcome, step
-            if outcome.status == "failed" or isinstance(expected, CannotRun):
-                expected = results
-        if verification.status == "failed":
-            verification.status = "inexact"
-        was_custom = isinstance(self._expected, CannotRun) and not self._expected.node.schema
-        if was_custom and isinstance(final, CannotRun) and final.node.schema:  # what took its place does not fit
-            return Verification("failed", str(final)), None
-        return verification, None
-
-    def _run(self, graph: Graph, split_outputs: Mapping[str, SplitOutput]) -> Results | CannotRun:
-        names = [value.name for value in graph.outputs]
+        (sample, first), last = self._runs[0], steps[-1] if steps else self.original
+        if isinstance(first, CannotRun) and (verdict := _without_reference(first, last.run(sample))):
+            return verdict, None
+        spare = model_inputs.affordable_samples(last.graph) if steps else 0
+        outcomes: list[Outcome] = []
+        where = "on a sample of the dataset" if self._dataset else "on noise"
         try:
-            results = [dict(zip(names, execution.run(graph, sample))) for sample in self.samples]
-        except CannotRun as failure:
-            return failure
-        for outputs in results:
-            joined = {name: split.join(outputs) for name, split in split_outputs.items() if name not in outputs}
-            outputs |= joined
-        return results
+            for sample, run in self._all_runs([spare, *(most for step in steps for most in step.fitted_to)]):
+                outcomes += _check(sample, run, steps)
+            near = self.samples if self._dataset else ()  # a pass may be fitted to the dataset's ranges
+            for name, sample in edge_samples(self.original.graph, self.samples[0], near) if steps and outcomes else ():
+                where = f"on {name}"
+                _check_edge(sample, self.original.run(sample), steps)
+        except _Differs as fault:
+            return Verification("failed", f"{where}, {fault.why}", self._errors(fault.outcomes)), fault.step
+        return self._conclude(outcomes, is_changed=bool(steps)), None
 
-    def _compare(self, got: Results | CannotRun, expected: Results | CannotRun) -> Verification:
-        if isinstance(expected, CannotRun):
-            return Verification("unverified", f"there is nothing to compare with, since {expected}")
-        if isinstance(got, CannotRun):
-            return Verification("failed", str(got))
-        halves = [np.zeros(0, v.dtype) for v in self._original.values() if str(v.known_dtype) in NARROW]
-        allowed = allowance(TOLERANCE, [*halves[:1], *expected[0].values()])
-        outputs = [
-            OutputError(name, worst([deviation(a.get(name), b[name]) for a, b in zip(got, expected)]))
-            for name in expected[0]
-        ]
-        count, dataset = len(self.samples), self._dataset
-        detail = f"on {count} of the dataset's {len(dataset)} samples" if dataset else "on noise"
-        if moved := [output for output in outputs if (output.error or 0) > allowed]:
-            pairs = ((o.name, a.get(o.name), b[o.name]) for o in moved for a, b in zip(got, expected))
-            if not all(self._rounding.explains(*pair) for pair in pairs):
-                return Verification("failed", detail, outputs)
-            names = ", ".join(output.name for output in moved)
-            return Verification("unverified", f"{detail}, the original's own rounding moves {names} as far", outputs)
-        if blank := [output.name for output in outputs if output.error is None]:
-            return Verification("unverified", f"the original gives only NaN for {', '.join(blank)} {detail}", outputs)
-        return Verification("passed", detail, outputs)
+    def _all_runs(self, counts: Sequence[int]) -> Iterator[tuple[Sample, Run | CannotRun]]:
+        yield from self._runs
+        for sample in model_inputs.further_samples(self._dataset, counts, self.samples):
+            yield sample, self.original.run(sample)
+
+    def _conclude(self, outcomes: Sequence[Outcome], is_changed: bool) -> Verification:
+        telling = [outcome for outcome in outcomes if outcome.agreement is not Agreement.UNKNOWN]
+        errors, total, first = self._errors(telling), len(self._dataset), self._runs[0][1]
+        where = f"on {min(len(telling), total)} of the dataset's {total} samples" if total else "on noise"
+        if isinstance(first, CannotRun):
+            lack = f"there is nothing to compare with, since {first}"
+            if not (first.is_refused and first.node.schema):  # no other sample would help
+                return Verification("unverified", lack)
+        elif not telling:
+            lack = "on every sample, the original's own rounding moves the outputs as far"
+        elif blank := [output.name for output in errors if output.error is None]:
+            lack = f"on every sample, the original gives only NaN for {', '.join(blank)}"
+        else:
+            status = "inexact" if any(outcome.agreement is Agreement.INEXACT for outcome in telling) else "passed"
+            return Verification(status, ", ".join(dict.fromkeys([where, *(o.note for o in telling if o.note)])), errors)
+        if not is_changed:
+            return Verification("passed", "the model is unchanged", errors)
+        return Verification("failed", lack, errors, "Give inputs that the model is meant for with --dataset.")
+
+    def _errors(self, outcomes: Sequence[Outcome]) -> list[OutputError]:
+        names = dict.fromkeys(value.name for value in self.original.graph.outputs if outcomes)
+        return [OutputError(name, worst([outcome.errors.get(name) for outcome in outcomes])) for name in names]
 
 
-def _has_nan(results: Results | CannotRun) -> bool:
-    arrays = [] if isinstance(results, CannotRun) else results[0].values()
-    return any(isinstance(array, np.ndarray) and array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
+def _without_reference(first: CannotRun, final: Run | CannotRun) -> Verification | None:
+    """What the patched model shows by itself."""
+    if isinstance(final, Run):
+        return None
+    if first.node.origin == final.node.origin and final.is_misfit:
+        raise misfit(InvalidNode(final))
+    is_misfit_replacement = final.node.schema and not first.node.schema
+    return Verification("failed", str(final)) if is_misfit_replacement else None
+
+
+def _check(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> list[Outcome]:
+    """The outcome on one sample, or none if the original does not run on it."""
+    if isinstance(first, CannotRun):
+        _walk(sample, first, steps)  # later steps may run, once a custom operator is gone
+        return []
+    final = _run_last(first, steps)
+    is_exact = all(step.is_exact for step in steps)
+    outcome = compare(final, first) if is_exact else glance(final, first)
+    if outcome.agreement is not Agreement.DIFFERENT:
+        return [outcome]
+    outcomes = _walk(sample, first, steps)
+    agreement = max((each.agreement for each in outcomes), default=Agreement.SAME)
+    return [outcomes[-1] if agreement is Agreement.SAME else Outcome(agreement, outcome.errors)]
+
+
+def _walk(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> list[Outcome]:
+    """Compare each step with the original; after an inexact one, or the first that runs at all, with that one."""
+    outcomes, measure, previous = [], first, first
+    for step in steps:
+        run, wanted = step.run(sample), measure if step.is_exact else previous
+        if isinstance(wanted, Run):
+            if isinstance(run, CannotRun):
+                raise _Differs(step, str(run))
+            outcomes.append(outcome := compare(run, wanted))
+            if outcome.agreement is Agreement.DIFFERENT:
+                raise _Differs(step, outcome.fault, outcome)
+        measure, previous = measure if step.is_exact and isinstance(measure, Run) else run, run
+    return outcomes
+
+
+def _check_edge(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> None:
+    """Only passes are held to the values, since each rewrite has met edge cases by itself."""
+    if isinstance(first, CannotRun):
+        return
+    try:
+        if glance(_run_last(first, steps), first).agreement is Agreement.SAME:
+            return
+    except _Differs:
+        if first.is_spoiled():
+            return
+        raise
+    runs = [first, *(run for step in steps if isinstance(run := step.run(sample), Run))]
+    for before, run in itertools.pairwise(runs):
+        is_different = run.step.is_pass and (outcome := compare(run, before)).agreement is Agreement.DIFFERENT
+        if is_different and not before.leaves_float16():
+            raise _Differs(run.step, outcome.fault, outcome)
+
+
+def _run_last(first: Run, steps: Sequence[Step]) -> Run:
+    """Nothing excuses it if the patched model does not run, or has a NaN where the original has none."""
+
+    def fault(run: Run | CannotRun) -> str:
+        if isinstance(run, CannotRun):
+            return str(run)
+        return next((f"{name} has a NaN where the original has none" for name in new_nans(run, first)), "")
+
+    final = steps[-1].run(first.sample) if steps else first
+    if isinstance(final, Run) and not fault(final):
+        return final
+    raise next(
+        (_Differs(step, why) for step in steps if (why := fault(step.run(first.sample)))),
+        _Differs(steps[-1], fault(final)),
+    )

@@ -14,6 +14,7 @@ from rkpatch.runtime.compare import allowance, deviation, worst
 from rkpatch.runtime.execution import Arrays, CannotRun
 from rkpatch.runtime.samples import Trace
 from rkpatch.verify.counterexample import Comparison, Refutation
+from rkpatch.verify.dequantization import is_explained
 from rkpatch.verify.signature import signature
 
 EXACT = 1e-4  # what reordered float32 arithmetic may cost
@@ -39,11 +40,13 @@ class Verifier:
     def __init__(self, traces: Sequence[Trace], verdicts: dict[Hashable, Verdict]) -> None:
         self._traces, self._verdicts = traces, verdicts
 
-    def verify(self, comparison: Comparison, tolerance: float, refutation: Refutation | None) -> Verdict:
+    def verify(
+        self, comparison: Comparison, tolerance: float, refutation: Refutation | None, dequantizes: bool = False
+    ) -> Verdict:
         """Compare on the samples. If nothing differs there, look for a counterexample."""
-        key = tolerance, signature([*comparison.old, *comparison.new], comparison.leaves)
+        key = tolerance, dequantizes, signature([*comparison.old, *comparison.new], comparison.leaves)
         if key not in self._verdicts:
-            self._verdicts[key] = self._compare(comparison, max(tolerance, EXACT))
+            self._verdicts[key] = self._compare(comparison, max(tolerance, EXACT), dequantizes)
         verdict = self._verdicts[key]
         if refutation is None or not self._traces or verdict.error == math.inf:
             return verdict
@@ -54,21 +57,25 @@ class Verifier:
             self._verdicts[key, refutation.key] = verdict
         return self._verdicts[key, refutation.key]
 
-    def _compare(self, comparison: Comparison, tolerance: float) -> Verdict:
+    def _compare(self, comparison: Comparison, tolerance: float, dequantizes: bool) -> Verdict:
         """One sample is enough unless it is silence, or the tensors are tiny: then go on until they have varied."""
         verdicts: list[Verdict] = []
         seen: set[float] = set()
+        trial = _dequantizing_trial if dequantizes else _trial
         for trace in self._traces:
             try:
                 feeds = trace.values(comparison.fed)
-                verdicts.append(_trial(comparison, feeds, tolerance))
+                verdicts.append(trial(comparison, feeds, tolerance))
             except CannotRun as failure:
                 verdicts.append(Verdict(None, detail=str(failure)))
                 break
             stretched = {value: _stretch(array, value.range) for value, array in feeds.items()}
             if not verdicts[-1].failed and any(stretched[value] is not feeds[value] for value in feeds):
                 with contextlib.suppress(CannotRun):
-                    verdicts.append(_trial(comparison, stretched, tolerance))
+                    verdicts.append(trial(comparison, stretched, tolerance))
+            if verdicts[-1].error is None:  # only NaN; most functions take numbers between 0 and 1
+                with contextlib.suppress(CannotRun):
+                    verdicts.append(trial(comparison, {v: _positive(x) for v, x in feeds.items()}, tolerance))
             floats = [array for array in feeds.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f"]
             seen.update(number for array in floats for number in _some_numbers(array))
             if verdicts[-1].failed or len(seen) >= VARIED or not floats:
@@ -97,6 +104,21 @@ def _trial(comparison: Comparison, feeds: Arrays, tolerance: float) -> Verdict:
     if error is None:
         return Verdict(None, allowed, "the original gives only NaN on the sample")
     return Verdict(error, allowed, f"it computes other values (error {error:.2g}, allowed {allowed:.2g})")
+
+
+def _dequantizing_trial(comparison: Comparison, feeds: Arrays, tolerance: float) -> Verdict:
+    """The original's rounding, and not the rule's word, says how large the error may be."""
+    verdict = _trial(comparison, feeds, tolerance)
+    if verdict.error is None or verdict.error == math.inf:
+        return verdict
+    if is_explained(comparison.old, comparison.new, feeds):
+        return Verdict(verdict.error, allowed=verdict.error)
+    return Verdict(math.inf, detail=f"it computes other values than rounding explains (error {verdict.error:.2g})")
+
+
+def _positive(array: Any) -> Any:
+    is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+    return np.random.default_rng(0).uniform(0.05, 1, array.shape).astype(array.dtype) if is_float else array
 
 
 def _describe(array: Any) -> str:

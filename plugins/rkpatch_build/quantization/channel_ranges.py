@@ -83,7 +83,7 @@ def mixed_tensors(graph: Graph, samples: Iterable[Sample]) -> dict[Value, RangeG
 def measuring_samples(job: Job) -> Iterable[Sample]:
     """Noise is enough without a dataset: keeping channels apart is right whatever their ranges."""
     dataset = job.dataset
-    return dataset.samples(SAMPLES) if dataset else [dataset.normalize(dataset.raw_noise())]
+    return job.samples_to_fit(SAMPLES) if dataset else [dataset.normalize(dataset.raw_noise())]
 
 
 def noisiest_first(graph: Graph, samples: Iterable[Sample]) -> list[Value]:

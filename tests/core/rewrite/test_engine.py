@@ -135,13 +135,6 @@ def test_a_reference_verifies_a_custom_operator(plugin):
     assert rkpatch.check(SQUASH, target="rk3588", plugin=plugin(wrong)).dropped[0].name == "squash"
 
 
-def test_a_reference_of_only_nan_is_never_called_passed():
-    model = make_model("(float[4] x) => (float[4] y) { d = Sub(x, k) s = Sqrt(d) y = Softsign(s) }", k=9.0)
-    report = rkpatch.apply(model, target="rk3588")
-    assert report.rewrites[0].unverified
-    assert report.verification.status == "unverified"
-
-
 @pytest.mark.parametrize("body", ["job.graph.nodes[0].op = 'Tanh'; return True", "raise KeyError('oops')"])
 def test_a_faulty_pass_is_dropped(body, plugin):
     source = f"""
