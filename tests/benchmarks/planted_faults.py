@@ -32,12 +32,13 @@ def spoilt_cases(fault, rule, cases):
 
 
 def shipped(fault, rule, case):
-    """The model that `apply` returns with status 0, or None."""
+    """The model that `apply` returns with status 0, or None if it refuses, or if it drops or declines the rule."""
     with planted(fault, rule):
         try:
-            return rkpatch.apply(case.model, target="onnx", opset=case.opset, force=[rule.name]).to_onnx()
+            report = rkpatch.apply(case.model, target="onnx", opset=case.opset, force=[rule.name])
         except rkpatch.Unfit:
             return None
+    return report.to_onnx() if any(rule.name in rewrite.rules for rewrite in report.rewrites) else None
 
 
 def judge(fault, rule, cases):
