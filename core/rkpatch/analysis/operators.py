@@ -310,15 +310,12 @@ def _has_finite_rows(softmax: Node, of: Lookup) -> bool:
     if (node := scores.producer) is None or node.kind not in ("Add", "Where"):
         return False
 
-    def is_finite(x: Value, limit: float) -> np.ndarray:
-        return np.abs(x.values) <= limit if x.is_constant else np.array(of(x).magnitude <= ORDINARY)
+    def size(x: Value) -> np.ndarray:
+        return np.abs(x.values) if x.is_constant else np.array(of(x).magnitude, x.dtype)
 
-    a, b = node.inputs[-2:]
-    limit = float(np.finfo(np.float32).max) if scores.dtype.itemsize >= 4 else 0
-    if node.op == "Add":
-        finite = is_finite(a, limit) & is_finite(b, limit) & (limit > 0)
-    else:
-        finite = np.where(node.inputs[0].values, is_finite(a, limit), is_finite(b, limit))
+    with np.errstate(over="ignore"):
+        a, b = map(size, node.inputs[-2:])
+        finite = np.isfinite(a + b if node.op == "Add" else np.where(node.inputs[0].values, a, b))
     finite = finite.reshape([1] * (scores.rank - finite.ndim) + [*finite.shape])
     return bool(finite.any(softmax.arg("axis")).all())
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from rkpatch import (
@@ -21,9 +19,8 @@ from rkpatch import (
     require,
     rule,
 )
-from rkpatch_ops.helpers.attention_heads import MASK_BIAS, sees_a_key
+from rkpatch_ops.helpers.attention_heads import MASK_BIAS
 from rkpatch_ops.helpers.axes import along
-from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.numeric import uniform
 
 PASS_MASKS = LAYOUT | {"Add", "Where"}
@@ -36,32 +33,20 @@ def softmax_without_nan_guard(op: Builder, node: Node, p: Value) -> Value | None
     return p if p.known_shape == node.output.known_shape else None
 
 
-@rule("Where(IsNaN(p := Softmax(Add(scores, mask))), filler, p)", "Where(IsNaN(p := Softmax(mask)), filler, p)")
-def nan_guard_as_product(
-    op: Builder, node: Node, p: Value, mask: Value, filler: Value, scores: Value | None = None
-) -> Value:
-    """A Softmax with a finite mask, and the guard's value for each row that is masked whole.
-
-    A mask of -30,000 or less counts as minus infinity.
-    """
-    if scores and not bounds(scores).is_finite:
-        scores, mask = mask, scores
-    require(not bounds(mask).may_be_nan and (not scores or bounds(scores).is_finite), "the scores may be NaN")
+@rule("Where(IsNaN(p := Softmax(scores)), filler, p)")
+def nan_guard_as_product(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
+    """The Softmax of scores that are clipped to ±30,000, and the guard's value in each row whose peak is infinite."""
+    require(not bounds(scores).may_be_nan, "the scores may be NaN")
     require(bounds(filler).is_finite, "the guard's value may be infinite")
-    mask, axes = reshape(op, mask, (1,) * (p.rank - mask.rank) + mask.shape), along(p.node)
-    finite = op.Clip(mask, MASK_BIAS, -MASK_BIAS)
-    is_kept = sees_a_key(op, finite, axes)
-    if bounds(mask).high == math.inf:  # of which a Softmax makes NaN too
-        is_kept *= 1 - _is_infinite(op, op.ReduceMean(op.Relu(mask), axes))
-    kept = op.like(p.node, scores + finite if scores else finite) * is_kept
-    return kept if uniform(filler) == 0 and p.shape == node.output.shape else kept + (1 - is_kept) * filler
+    is_guarded = _is_infinite(op, op.ReduceMax(scores, along(p.node)))
+    kept = op.like(p.node, op.Clip(scores, MASK_BIAS, -MASK_BIAS)) * (1 - is_guarded)
+    return kept if uniform(filler) == 0 and p.shape == node.output.shape else kept + is_guarded * filler
 
 
-def _is_infinite(op: Builder, size: Value) -> Value:
-    """1 for infinity, and 0 up to 2^42. It is scaled down in steps, by factors that float16 holds."""
-    for _ in range(3):
-        size = op.Relu(size * 2.0**-14)
-    return op.Clip(size - 1, 0, 1)
+def _is_infinite(op: Builder, x: Value) -> Value:
+    """1 or 0, with no comparison and no constant beyond float16: the 16th root of any float32 is at most 256."""
+    root = op.Sqrt(op.Sqrt(op.Sqrt(op.Sqrt(op.Abs(x)))))
+    return op.Clip(root - 257, 0, 1)
 
 
 @graph_pass(Stage.SIMPLIFY)

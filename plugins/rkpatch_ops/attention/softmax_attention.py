@@ -14,12 +14,11 @@ from rkpatch_ops.helpers.attention_heads import (
     capped,
     merge_heads,
     repeat_heads,
-    sees_a_key,
     similarity,
     split_heads,
 )
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import as_numbers, uniform
+from rkpatch_ops.helpers.numeric import as_numbers
 
 
 @rule("Attention")
@@ -41,7 +40,7 @@ def attention(op: Builder, node: Node) -> list[Value]:
     bias = _bias(op, added, visible)
     weights = op.Softmax(scores + bias if bias else scores, axis=-1)
     y = weights @ repeat_heads(op, v, q.shape[1])
-    if bias and uniform(sees := sees_a_key(op, bias, [3])) != 1:
+    if bias and (sees := _sees_a_key(op, bias)):
         y, weights = y * sees, weights * sees
 
     mode = node.arg("qk_matmul_output_mode")
@@ -89,6 +88,12 @@ def _bias(op: Builder, added: Value | None, visible: Value | None) -> Value | No
         return added
     hidden_bias = (visible - 1) * -MASK_BIAS
     return added * visible + hidden_bias if added else hidden_bias
+
+
+def _sees_a_key(op: Builder, bias: Value) -> Value | None:
+    """1 for each query that sees a key, and else 0. None if every query is known to see one."""
+    sees = op.Clip(op.ReduceSum(op.Clip(bias - MASK_BIAS, 0.0, 1.0), [3]), 0.0, 1.0)
+    return None if sees.is_constant and sees.values.all() else sees
 
 
 def _masked(op: Builder, scores: Value, added: Value | None, visible: Value | None) -> Value:

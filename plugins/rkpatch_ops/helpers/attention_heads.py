@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -46,11 +45,6 @@ def similarity(op: Builder, q: Value, k: Value, scale: float | None, softcap: fl
 
 def capped(op: Builder, scores: Value, softcap: float | None) -> Value:
     return op.Tanh(scores * (1 / softcap)) * softcap if softcap and softcap > 0 else scores
-
-
-def sees_a_key(op: Builder, bias: Value, axes: Sequence[int]) -> Value:
-    """1 for each row with an element above MASK_BIAS, and else 0."""
-    return op.Clip(op.ReduceSum(op.Clip(bias - MASK_BIAS, 0.0, 1.0), axes), 0.0, 1.0)
 
 
 def distances(queries: int, keys: int) -> np.ndarray:

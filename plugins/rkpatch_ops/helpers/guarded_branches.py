@@ -72,7 +72,9 @@ class Branch:
         if node.op not in SAFE_OPERAND or is_dividend or (x.is_constant and x.values.all()):
             return self._finite(x, mask)
         term = self.term(x, mask)
-        return term + cast(self._op, self._op.Sub(1, mask), x.dtype) if SAFE_OPERAND[node.op] else term
+        return (
+            term - cast(self._op, mask - 1, x.dtype) if SAFE_OPERAND[node.op] else term
+        )  # a sum would lose the sign of -0
 
 
 def _huge_term(op: Builder, k: Value, mask: Value) -> Value:

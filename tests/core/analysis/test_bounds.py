@@ -86,6 +86,8 @@ def test_a_guard_on_another_value_does_not():
         ("a = Add(h, k)", {"k": np.where(np.tri(4, k=-1), 0, -INF)}, True),
         ("a = Where(c, h, k)", {"c": np.tri(4, dtype=bool), "k": -INF}, False),
         ("a = Add(h, z)", {}, True),
+        ("t = Sigmoid(h) p = Mul(t, k) a = Add(p, m)", {"k": -3e38, "m": CAUSAL}, False),
+        ("t = Sigmoid(h) p = Mul(t, k) a = Add(p, k)", {"k": -3e38}, True),
     ],
 )
 def test_a_softmax_is_nan_only_if_a_whole_row_may_be_masked(mask, weights, may_be_nan):

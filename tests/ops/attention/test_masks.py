@@ -42,7 +42,7 @@ def test_scores_that_may_be_nan_keep_their_guard():
     [
         ("t = Add(s, m) u = Div(t, K)", {"m": bias(PADDED), "K": 2.0}),
         ("u = Add(s, m)", {"m": bias(PADDED, -1e4)}),
-        ("u = Add(s, m)", {"m": bias(CAUSAL, LOWEST)}),
+        ("u = Add(s, m)", {"m": bias(PADDED, LOWEST)}),
         ("m = Where(c, FILLER, K) u = Add(s, m)", {"c": PADDED, "K": -np.inf}),
     ],
 )
