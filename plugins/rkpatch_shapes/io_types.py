@@ -8,7 +8,7 @@ import onnx
 import rkpatch
 from rkpatch import Builder, Draft, Graph, Node, Obstacle, Severity, Stage, Value, Variable, graph_pass
 from rkpatch_shapes.float32 import FLOAT, is_other_float
-from rkpatch_shapes.io_verification import keep_as_given
+from rkpatch_shapes.io_verification import VERSIONS, keep_version
 from rkpatch_shapes.sequences import without_container
 
 LAYOUT_OPS = {"Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
@@ -21,7 +21,7 @@ def require_optional_inputs(job: Draft) -> bool:
         held = value.info and value.info.type.optional_type.elem_type
         if not held or not held.HasField("tensor_type") or any("Optional" not in r.op for r in value.readers):
             continue
-        keep_as_given(job)
+        keep_version(job)
         tensor = held.tensor_type
         value.info, value.known_dtype = None, np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
         if tensor.HasField("shape"):
@@ -43,17 +43,18 @@ def retype_ends(job: Draft) -> bool:
     outputs = [
         y for y in graph.outputs if y.known_dtype is not None and y.producer and _cannot_cast(job, FLOAT, y.dtype)
     ]
-    if not inputs and not outputs:
+    if not (inputs or outputs or VERSIONS in job.stash):
         return False
     for node in graph.nodes:
         rkpatch.infer(node)
-    keep_as_given(job)
+    keep_version(job)
     wrapping = set(filter(_may_wrap, outputs))  # asked first, since an input's type bounds its values
     for value in inputs:
         _retype_input(job, value)
     for value in dict.fromkeys(outputs):
         _retype_output(job, value, value in wrapping)
     graph.sort()
+    keep_version(job)
     return True
 
 

@@ -38,3 +38,17 @@ def test_an_optional_input_is_verified_against_the_file(monkeypatch):
     monkeypatch.setattr(io_types, "without_container", lambda op, node: [op.Neg(node.inputs[0])])
     with pytest.raises(rkpatch.Unfit):
         rkpatch.apply(make_model(text), target="rk3588")
+
+
+def test_a_plugin_may_change_the_model_after_its_types(plugin):
+    source = """
+        @rkpatch.graph_pass(rkpatch.Stage.INTERFACE)
+        def other_function(job):
+            job.graph.nodes[-1].op = "Sigmoid"
+
+        @rkpatch.hookimpl(trylast=True)
+        def rkpatch_passes():
+            return [other_function]
+    """
+    model = make_model("(uint8[1,16] x) => (float[1,16] y) { f = Cast<to=1>(x) y = Tanh(f) }")
+    assert ops_of(rkpatch.apply(model, target="rk3588", plugin=plugin(source)).to_onnx())[-1] == "Sigmoid"

@@ -31,6 +31,7 @@ Edits = Mapping[Value, Callable[[Any], Any]]  # what the readers of a value get 
 SEGMENT_BYTES = 1 << 26  # of weights and results that one session holds
 SEGMENT_NODES = 1000
 LOOP_SECONDS = 60
+FIRST_COMPLETE = 7  # ONNX Runtime has few kernels before this opset
 RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
@@ -169,10 +170,21 @@ def _run_segment(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> Arra
         failure = CannotRun(first, "nothing implements it" if "not a registered" in str(error) else summarize(error))
     if len(nodes) > 1 or _trips_reference(first):
         raise failure
-    try:
+    with contextlib.suppress(Exception):
         return dict(zip(outputs, _reference(model, named_feeds)))
-    except Exception:
-        raise failure from None
+    with contextlib.suppress(Exception):
+        if first.opsets[-1] < FIRST_COMPLETE:
+            return dict(zip(outputs, _onnxruntime(_without_legacy_attributes(model), named_feeds)))
+    raise failure
+
+
+def _without_legacy_attributes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Nothing runs the first version of a Dropout, say. In opset 7 it means the same, or its attributes are refused."""
+    for node in model.graph.node:
+        for attribute in [item for item in node.attribute if item.name in ("consumed_inputs", "is_test")]:
+            node.attribute.remove(attribute)
+    next(item for item in model.opset_import if item.domain in schemas.DOMAINS).version = FIRST_COMPLETE
+    return model
 
 
 def _run_custom(node: Node, reference: Callable[..., Any], feeds: Arrays) -> Arrays:
@@ -237,7 +249,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
             kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
         body.input.add(name=value.name, type=kind)
     body.output.extend(onnx.ValueInfoProto(name=value.name) for value in outputs)
-    oldest_complete = min(7, *(node.opsets[-1] for node in nodes))  # ONNX Runtime has few kernels before opset 7
+    oldest_complete = min(FIRST_COMPLETE, *(node.opsets[-1] for node in nodes))
     protos.add_imports(model, max(oldest_complete, *(node.opsets[0] for node in nodes)), nodes[0].library)
     integer_products.make_exact(model, [v.name for node in nodes for v in node.reads if v.known_dtype == np.int8])
     return model, {value.name: array for value, array in feeds.items()}

@@ -6,13 +6,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from rkpatch.ir import protos, schemas
 from rkpatch.ir.graph import Graph
+from rkpatch.ir.nodes import Node
 from rkpatch.opsets.inference import InvalidNode, misfit
 from rkpatch.runtime.compare import worst
 from rkpatch.runtime.execution import CannotRun, Sample
 from rkpatch.verify import model_inputs
 from rkpatch.verify.agreement import Agreement, Outcome, compare, glance, new_nans
-from rkpatch.verify.model_inputs import Samples, edge_samples
+from rkpatch.verify.model_inputs import Samples
 from rkpatch.verify.steps import Run, Step
 
 
@@ -58,8 +62,8 @@ class Baseline:
         try:
             for sample, run in self._all_runs([spare, *(most for step in steps for most in step.fitted_to)]):
                 outcomes += _check(sample, run, steps)
-            near = self.samples if self._dataset else ()  # a pass may be fitted to the dataset's ranges
-            for name, sample in edge_samples(self.original.graph, self.samples[0], near) if steps and outcomes else ():
+            is_same_bits = not any(error for outcome in outcomes for error in outcome.errors.values())
+            for name, sample in self._edge_samples(last, is_same_bits and not spare) if steps and outcomes else ():
                 where = f"on {name}"
                 _check_edge(sample, self.original.run(sample), steps)
         except _Differs as fault:
@@ -71,14 +75,26 @@ class Baseline:
         for sample in model_inputs.further_samples(self._dataset, counts, self.samples):
             yield sample, self.original.run(sample)
 
+    def _edge_samples(self, last: Step, is_brief: bool) -> Iterator[tuple[str, Sample]]:
+        """It `is_brief` for a large model that has kept every bit: the original runs only to explain a NaN."""
+        near = self.samples if self._dataset else ()  # a pass may be fitted to the dataset's ranges
+        for name, sample in model_inputs.edge_samples(self.original.graph, self.samples[0], near):
+            if not is_brief or np.any(model_inputs.nan_shares(last.run(sample))):
+                yield name, sample
+
     def _conclude(self, outcomes: Sequence[Outcome], is_changed: bool) -> Verification:
         telling = [outcome for outcome in outcomes if outcome.agreement is not Agreement.UNKNOWN]
         errors, total, first = self._errors(telling), len(self._dataset), self._runs[0][1]
         where = f"on {min(len(telling), total)} of the dataset's {total} samples" if total else "on noise"
+        next_step = "Give inputs that the model is meant for with --dataset."
         if isinstance(first, CannotRun):
             lack = f"there is nothing to compare with, since {first}"
-            if not (first.is_refused and first.node.schema):  # no other sample would help
+            if _is_custom(first.node):
                 return Verification("unverified", lack)
+            if not first.is_refused:  # no other sample would help
+                next_step = (
+                    "Export the model in float32 and in another opset, or cut it before that node with --outputs."
+                )
         elif not telling:
             lack = "on every sample, the original's own rounding moves the outputs as far"
         elif blank := [output.name for output in errors if output.error is None]:
@@ -88,11 +104,16 @@ class Baseline:
             return Verification(status, ", ".join(dict.fromkeys([where, *(o.note for o in telling if o.note)])), errors)
         if not is_changed:
             return Verification("passed", "the model is unchanged", errors)
-        return Verification("failed", lack, errors, "Give inputs that the model is meant for with --dataset.")
+        return Verification("failed", lack, errors, next_step)
 
     def _errors(self, outcomes: Sequence[Outcome]) -> list[OutputError]:
         names = dict.fromkeys(value.name for value in self.original.graph.outputs if outcomes)
         return [OutputError(name, worst([outcome.errors.get(name) for outcome in outcomes])) for name in names]
+
+
+def _is_custom(node: Node) -> bool:
+    inner = (proto for body in node.bodies for proto in protos.all_nodes(body.node))
+    return node.schema is None or any(proto.domain not in schemas.DOMAINS for proto in inner)
 
 
 def _without_reference(first: CannotRun, final: Run | CannotRun) -> Verification | None:

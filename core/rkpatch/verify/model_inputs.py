@@ -59,17 +59,17 @@ def first_runs(original: Step, dataset: Samples) -> list[tuple[Sample, Run | Can
     runs = sorted(((sample, original.run(sample)) for sample in samples), key=lambda pair: not isinstance(pair[1], Run))
     if isinstance(first := runs[0][1], CannotRun) and (first.is_misfit or not first.is_refused):
         return runs
-    gaps, others = functools.reduce(np.minimum, (_gaps(run) for _, run in runs)), _other_noise(dataset)
+    gaps, others = functools.reduce(np.minimum, (nan_shares(run) for _, run in runs)), _other_noise(dataset)
     while np.any(gaps >= 1 if dataset else gaps > 0) and (raw := next(others, None)) is not None:
         sample = dataset.normalize(raw)
-        if np.any((found := _gaps(run := original.run(sample))) < gaps):
+        if np.any((found := nan_shares(run := original.run(sample))) < gaps):
             gaps, dataset.noise = np.minimum(gaps, found), raw
             runs.insert(0, (sample, run))
     return runs
 
 
-def _gaps(run: Run | CannotRun) -> np.ndarray:
-    """The share of NaN in each output."""
+def nan_shares(run: Run | CannotRun) -> np.ndarray:
+    """The share of NaN in each output; infinite if the model does not run."""
     if isinstance(run, CannotRun):
         return np.array(np.inf)
     return np.array([np.isnan(x).mean() if is_float(x) and x.size else 0 for x in run.outputs.values()])

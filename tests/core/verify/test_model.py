@@ -164,3 +164,23 @@ def test_a_model_that_no_made_up_input_suits_asks_for_a_dataset(tmp_path):
 def test_an_edge_case_that_spoils_the_original_is_no_counterexample(with_pass):
     text = "(float[4,8] x) => (float[4,8] y, float[4,8] r) { a = Abs(x) y = Tanh(a) r = Div(x, x) }"
     assert not with_pass(make_model(text), 'change("Tanh", lambda op, x: x * x / x)').dropped
+
+
+def test_a_large_model_still_meets_zeros(with_pass, monkeypatch):
+    monkeypatch.setattr("rkpatch.verify.model_inputs.BUDGET", 0)
+    model = make_model(f"({MAP} x) => ({MAP} y) {{ y = Tanh(x) }}")
+    (dropped,) = with_pass(model, 'change("Tanh", lambda op, x: x * (x / x))').dropped
+    assert "on zeros, y has a NaN" in dropped.why
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y, mask = Dropout<is_test=1>(x)",
+        "y = Clip<min=0.0, max=0.5>(x)",
+        "y = BatchNormalization<is_test=1, consumed_inputs=[0,0,0,1,1]>(x, c, c, c, c)",
+    ],
+)
+def test_an_operator_from_the_first_opsets_is_verified(body):
+    model = make_model(f"(float[1,2,4,4] x) => (y) {{ {body} }}", 3, c=[1.0, 2.0])
+    assert rkpatch.apply(model, target="onnx", opset=13).verification.status == "passed"
