@@ -9,7 +9,7 @@ from graphs.formulas import declines, formula, holds, noise
 from rkpatch_ops.elementwise import activations, exponentials
 from rkpatch_ops.nn import normalization, pooling
 from rkpatch_ops.reduction import cumulative, reduce
-from rkpatch_ops.tensor import gather, scatter, space_depth
+from rkpatch_ops.tensor import gather, padding, scatter, space_depth
 from support import ops_of
 
 MASKED = np.where(np.tri(4, k=-1, dtype=bool), noise(1, 4, 4, 4), np.float32(-np.inf))
@@ -42,6 +42,13 @@ def test_a_nan_counts_only_before_a_guard():
 @pytest.mark.parametrize("move", [*MOVES, "Trilu(x)"])
 def test_a_mask_is_moved_in_another_way(move, target):
     assert_fits(f"m = {move} y = Exp(m)", target, x=MASKED, **WEIGHTS)
+
+
+def test_minus_infinity_around_an_image_becomes_pads_of_a_max_pool():
+    body = "p = Pad(x, PADS, K) y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(p)"
+    tensors = {"x": noise(1, 2, 4, 4, high=-1), "PADS": [0, 0, 0, 0, 0, 0, 1, 1]}
+    assert holds(padding.pad_into_max_pool, body, K=-np.inf, **tensors) == ["MaxPool"]
+    declines(padding.pad_into_max_pool, body, "maximum", K=0.0, **tensors)
 
 
 def test_a_mask_is_scattered():

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from rkpatch import Builder, Node, Value, require, rule
+from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers.indexing import pick
 from rkpatch_ops.helpers.layout import join, narrow, reshape, resized
 
@@ -35,13 +35,28 @@ def crop_before_pad(op: Builder, node: Node) -> Value | None:
 def pad_into_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value:
     """Zeros around the image become pads of the pool that count."""
     pad = padded.node
-    margins = _margins(pad)
     require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
+    return op.like(node, x, pads=_as_pool_pads(pad, node), count_include_pad=1)
+
+
+@rule("MaxPool(padded := Pad(x, ...))")
+def pad_into_max_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value | None:
+    """Minus infinity around the image, or anything below all of it, becomes pads of the pool."""
+    pad = padded.node
+    if len(node.writes) > 1 or max(node.arg("dilations", [1])) > 1:
+        return None
+    is_low = pad.arg("mode") == "constant" and bounds(_filler(op, pad)).high <= bounds(x).low
+    require(is_low, "what it pads with may be a window's maximum")
+    return op.like(node, x, pads=_as_pool_pads(pad, node))
+
+
+def _as_pool_pads(pad: Node, pool: Node) -> np.ndarray:
+    margins = _margins(pad)
     require(margins.min() >= 0 and not margins[:2].any(), "it crops, or pads the batch or the channels")
-    is_plain = node.arg("auto_pad") == "NOTSET" and not any(node.arg("pads", [])) and not node.arg("ceil_mode")
+    is_plain = pool.arg("auto_pad") == "NOTSET" and not any(pool.arg("pads", [])) and not pool.arg("ceil_mode")
     require(is_plain, "the pool has pads of its own")
-    require(all(margins[2:].max(1) < node.arg("kernel_shape")), "a pad is as long as the kernel")
-    return op.like(node, x, pads=margins[2:].T.ravel(), count_include_pad=1)
+    require(all(margins[2:].max(1) < pool.arg("kernel_shape")), "a pad is as long as the kernel")
+    return margins[2:].T.ravel()
 
 
 @rule("Pad")
