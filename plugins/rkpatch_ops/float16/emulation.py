@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import Builder, Graph, Sample, Value
+from rkpatch import Builder, CannotRun, Graph, Sample, Value
 from rkpatch_ops.float16.survey import overflowing_nodes
 from rkpatch_ops.helpers.numeric import FLOAT16_MAX
 
@@ -31,12 +31,23 @@ def outcome_in_float16(graph: Graph, original: Graph, samples: Iterable[Sample])
     emulated, underflowing = _with_range(graph, origins, FLOAT16_MAX), _with_range(original, origins, np.inf)
     outcome = Outcome.RIGHT
     for sample in samples:
-        wanted, got = rkpatch.run(original, sample), rkpatch.run(emulated, sample)
+        if (wanted := _outputs(original, sample)) is None:  # the model may not take silence
+            continue
+        if (got := _outputs(emulated, sample)) is None:
+            return Outcome.WRONG
         if not agree(got, wanted, HARMLESS):
-            if not agree(list(map(_excused, got, wanted, rkpatch.run(underflowing, sample))), wanted, HARMLESS):
+            underflowed = _outputs(underflowing, sample) or wanted
+            if not agree(list(map(_excused, got, wanted, underflowed)), wanted, HARMLESS):
                 return Outcome.WRONG
             outcome = Outcome.TOLERABLE
     return outcome
+
+
+def _outputs(graph: Graph, sample: Sample) -> list[Any] | None:
+    try:
+        return rkpatch.run(graph, sample)
+    except CannotRun:  # an index or a size depends on the data
+        return None
 
 
 def have_same_outputs(graph: Graph, original: Graph, samples: Iterable[Sample], tolerance: float) -> bool:

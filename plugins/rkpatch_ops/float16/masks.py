@@ -14,7 +14,7 @@ from rkpatch_ops.helpers.numeric import FLOAT16_MAX
 
 MASKED = -1e4
 TOLERANCE = 1e-4
-TO_SOFTMAX = {"Add", "Cast", "Div", "Expand", "Mul", "Reshape", "Slice", "Transpose", "Unsqueeze", "Where"}
+TO_SOFTMAX = rkpatch.LAYOUT | {"Add", "Cast", "Div", "Mul", "Where"}
 
 
 def with_soft_masks(graph: Graph, samples: Iterable[Sample]) -> Graph | None:
@@ -24,7 +24,7 @@ def with_soft_masks(graph: Graph, samples: Iterable[Sample]) -> Graph | None:
     for levels_rows in (False, True):  # the Clip keeps a compiler from fusing the attention
         softer = graph.copy()
         masks = _masks(softer)
-        for node in _softmaxes(softer, masks) if levels_rows else ():
+        for node in [node for node in _reached(masks) if levels_rows and node.kind == "Softmax"]:
             # The lowest float swallows the scores, so a row that is all masked has equal weights.
             rkpatch.redirect(node.inputs[0], Builder(softer, node).Clip(node.inputs[0], MASKED / 2), [node])
         for mask in masks:
@@ -39,17 +39,12 @@ def with_soft_masks(graph: Graph, samples: Iterable[Sample]) -> Graph | None:
 def _masks(graph: Graph) -> list[Value]:
     """The very negative constants that lead to nothing but Softmax."""
     lowest = [v for v in graph.values() if v.is_constant and overflows(v) and rkpatch.bounds(v).high < FLOAT16_MAX]
-    return [
-        value
-        for value in lowest
-        if all(node.op in TO_SOFTMAX and not node.output.is_output for node in _before_softmax(graph, [value]))
-    ]
+    return [value for value in lowest if all(map(_is_for_softmax, _reached([value])))]
 
 
-def _before_softmax(graph: Graph, masks: list[Value]) -> list[Node]:
-    return rkpatch.downstream((node for node in graph.nodes if node.op != "Softmax"), masks)
+def _is_for_softmax(node: Node) -> bool:
+    return node.kind == "Softmax" or (node.kind in TO_SOFTMAX and not any(value.is_output for value in node.writes))
 
 
-def _softmaxes(graph: Graph, masks: list[Value]) -> list[Node]:
-    masked = {node.output for node in _before_softmax(graph, masks)}
-    return [node for node in graph.nodes if node.op == "Softmax" and node.inputs[0] in masked]
+def _reached(masks: list[Value]) -> list[Node]:
+    return list(rkpatch.reached(masks, lambda node: node.kind in TO_SOFTMAX))

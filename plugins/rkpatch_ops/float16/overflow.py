@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import rkpatch
-from rkpatch import CannotRun, Engine, Graph, Job, Node, Obstacle, Sample, Severity, Stage, graph_pass
+from rkpatch import CannotRun, Engine, Graph, Job, Node, Obstacle, Sample, Severity, Stage, Value, graph_pass
 from rkpatch_ops.float16 import inner_values
 from rkpatch_ops.float16.emulation import Outcome, have_same_outputs, outcome_in_float16
 from rkpatch_ops.float16.fixed_scale import scale_normalizations, scale_tensors
@@ -25,6 +24,7 @@ PLANS: tuple[Plan, ...] = (
     (scale_normalizations, use_square_roots, scale_tensors),
     (use_square_roots, scale_tensors),
 )
+LIKE_INFINITY = 1e9
 ADVICE = "scale the model's values down, or quantize it: --precision int16 or int8"
 
 
@@ -33,15 +33,16 @@ def rescale_overflows(job: Job) -> bool:
     """Rescale values that overflow float16, such as squares and variances, and report those that cannot be."""
     if not runs_in_float16(job):
         return False
-    survey, has_changed = Survey(job), False
-    with contextlib.suppress(CannotRun):
-        job.report.obstacles += rounded_casts(job, survey)
+    survey = Survey(job)
+    try:
         survey.measure(job.graph)
-        has_changed |= _rescale_tensors(job, survey)
-        has_changed |= _rescale_sums(job, survey)
-        if survey.count < len(job.dataset):
-            part = f"{survey.count} of the {len(job.dataset)} samples, and on the extreme ones"
-            job.report.notes.append(f"no value comes near float16's limit on {part}")
+    except CannotRun:
+        return False
+    job.report.obstacles += rounded_casts(job, survey)
+    has_changed = _rescale_tensors(job, survey) | _rescale_sums(job, survey)
+    if survey.count < len(job.dataset):
+        part = f"{survey.count} of the {len(job.dataset)} samples, and on the extreme ones"
+        job.report.notes.append(f"no value comes near float16's limit on {part}")
     return has_changed
 
 
@@ -50,13 +51,13 @@ def _rescale_tensors(job: Job, survey: Survey) -> bool:
     if inner_values.large_norms(original):
         inner_values.write_out_norms(original := original.copy())
         survey.measure(original)
-    if not overflowing_nodes(original) or not _is_harmed(original, survey):  # infinity before a Sigmoid, say
+    if not _has_overflow(job, original) or not _is_harmed(original, survey):  # infinity before a Sigmoid, say
         return False
     found = _obstacles(_sources(original))
     if softer := with_soft_masks(original, survey):
         survey.measure(original := softer)
     graph, left = _best_form(job, original, survey)
-    if left and not job.dataset and not _overflows_on_any_noise(job, original):
+    if left and not job.dataset and not _is_harmed_on_other_noise(job, graph):
         job.report.warnings.append(f"On some noise, {left[0].why} at {left[0].node}. Give real samples with --dataset.")
         return False
     job.graph = graph
@@ -120,11 +121,19 @@ def _is_harmed(graph: Graph, samples: Iterable[Sample]) -> bool:
     return outcome_in_float16(graph, graph, samples) is Outcome.WRONG
 
 
-def _overflows_on_any_noise(job: Job, graph: Graph) -> bool:
-    """Noise may hold what real input never does, such as a divisor near zero, or a mask that is not 0 or 1."""
-    if all(any(value.is_constant and overflows(value) for value in node.reads) for node in _sources(graph)):
-        return False
-    return _is_harmed(graph, [job.dataset.normalize(job.dataset.raw_noise(1, low=0.5))])
+def _has_overflow(job: Job, graph: Graph) -> bool:
+    """Noise cannot show how a mask is used. So then it is left to the compiler, which limits constants to 65504."""
+    return any(job.dataset or not any(map(_stands_for_infinity, node.reads)) for node in _sources(graph))
+
+
+def _stands_for_infinity(value: Value) -> bool:
+    return value.is_constant and peak(value) >= LIKE_INFINITY
+
+
+def _is_harmed_on_other_noise(job: Job, graph: Graph) -> bool:
+    """Noise may hold what real input never does, such as a divisor near zero."""
+    noise = job.dataset.normalize(job.dataset.raw_noise(1, low=0.5))
+    return _has_overflow(job, graph) and _is_harmed(graph, [noise])
 
 
 def _rescale_sums(job: Job, survey: Survey) -> bool:

@@ -60,7 +60,7 @@ def use_square_roots(graph: Graph) -> bool:
     has_changed = False
     for node in graph.nodes:
         if node.is_linked and not large.isdisjoint(node.inputs[node.op == "Div" :]):
-            with contextlib.suppress(Decline), Builder(graph, node).active() as op:
+            with contextlib.suppress(Decline, RecursionError), Builder(graph, node).active() as op:
                 rkpatch.replace(node, _from_roots(op, node, root), op)
                 has_changed = True
     graph.sort()

@@ -34,7 +34,7 @@ def keep_integers(job: Job) -> bool:
     graph, has_changed = job.graph, False
     casts = [node.output for node in integer_casts(graph)]
     for node in rkpatch.downstream((node for node in graph.nodes if node.kind in ARITHMETIC), casts):
-        with contextlib.suppress(Decline, CannotRun), Builder(graph, node).active() as op:
+        with contextlib.suppress(Decline, CannotRun, RecursionError), Builder(graph, node).active() as op:
             operands = _exact_operands(node)
             require(_may_round([rkpatch.bounds(x).magnitude for x in operands]), "float16 holds its numbers")
             results = _IntegerForms(op).of_node(node)

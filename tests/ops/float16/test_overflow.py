@@ -145,6 +145,7 @@ def test_a_row_that_is_all_masked_keeps_equal_weights(tmp_path):
     samples = [random_feeds(model) | {"hidden": np.float32(np.tri(4, k=k))} for k in (-1, 0)]
     patched = rkpatch.apply(model, target="rk3588", dataset=save_samples(tmp_path, samples)).to_onnx()
     assert error_in_float16(model, patched, samples[1]) < 0.01
+    assert not rkpatch.apply(model, target="rk3588").notes
 
 
 def test_without_a_dataset_the_form_holds_more_than_the_noise():
