@@ -13,6 +13,7 @@ from rkpatch_ops.helpers.numeric import uniform
 from rkpatch_ops.nn.normalization import SPREAD, SQUARES
 
 SCALED_PEAK = 2.0**14  # a rescaled tensor peaks below this, which leaves room for inputs beyond the dataset
+SMALLEST_WEIGHT = 2.0**-4  # the peak down to which a constant is scaled by choice
 STEP = 12  # a factor of 2**12 is itself safe in float16
 
 # f(s * x) = s * f(x) for s > 0, in the first input, or in all of the listed ones.
@@ -102,6 +103,12 @@ def _product(op: Builder, x: Value, factor: float) -> Value:
     return next(same, None) or op.Mul(x, factor)
 
 
+def _room(value: Value, x: Scaled, lack: float) -> tuple[bool, float]:
+    """How well a factor bears being scaled down. A large constant does best, since it is never quiet."""
+    size = peak(value) / 2 ** (x.exponent + lack)
+    return value.is_constant and size >= SMALLEST_WEIGHT, size
+
+
 def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Scaled:
     """The node's output from scaled operands, under an exponent of at least `least`."""
     require(len(node.writes) == 1 and not node.domain, f"{node.op} cannot be rescaled")
@@ -128,7 +135,7 @@ def rescaled(op: Builder, node: Node, operands: list[Scaled], least: int) -> Sca
     if node.op in ("Mul", "MatMul", "Div"):
         sign = -1 if node.op == "Div" else 1
         lack = max(least - a.exponent - sign * b.exponent, 0)
-        on_second = sign > 0 and peak(node.inputs[1]) / 2**b.exponent > peak(node.inputs[0]) / 2**a.exponent
+        on_second = sign > 0 and _room(node.inputs[1], b, lack) > _room(node.inputs[0], a, lack)
         first, second = (a.exponent, b.exponent + lack) if on_second else (a.exponent + lack, b.exponent)
         return Scaled(op.like(node, at(op, a, first), at(op, b, second)), first + sign * second)
     if node.op == "Log":

@@ -48,7 +48,7 @@ class Survey:
         """Set the `range` of each tensor."""
         self._job.progress("Measuring ranges")
         rkpatch.measure_ranges(graph, self)
-        if self._extremes and any(peak(value) > NEAR_LIMIT for value in graph.values() if not value.is_constant):
+        if self._extremes and any(map(_is_near_limit, graph.nodes)):
             self.count, self._extremes = len(self._job.dataset), []
             self.measure(graph)
 
@@ -66,6 +66,11 @@ class Survey:
     @functools.cached_property
     def _examples(self) -> list[Sample]:
         return list(self._job.dataset.samples(2)) or list(self)
+
+
+def _is_near_limit(node: Node) -> bool:
+    limit = math.sqrt(NEAR_LIMIT) if node.op == "ReduceL2" else NEAR_LIMIT  # it holds the square of its result
+    return any(peak(value) > limit for value in node.writes)
 
 
 def _volume(sample: Sample) -> float:

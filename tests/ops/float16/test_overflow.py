@@ -76,6 +76,7 @@ WIDE_RANGE = {
     "rms norm": f"{MEAN_SQUARE} a = Add(m, eps) r = Sqrt(a) y = Div(x, r)",
     "rms norm by a power": f"{MEAN_SQUARE} a = Add(m, eps) r = Pow(a, minus_half) y = Mul(x, r)",
     "fused rms norm": "y = RMSNormalization(x, gain)",
+    "input of a fused layer norm": "p = Mul(x, hundred) y = LayerNormalization(p, gain)",
     "variance by two means": f"""{MEAN_SQUARE} u = ReduceMean(x, last) q = Mul(u, u) v = Sub(m, q) a = Add(v, eps)
         r = Sqrt(a) d = Sub(x, u) y = Div(d, r)""",
     "norm and epsilon": "n = ReduceL2(x, last) a = Add(n, small) y = Div(x, a)",
@@ -92,7 +93,9 @@ COSINE = """z = MatMul(x, cos) [product] p = Mul(x, z) d = ReduceSum(p, last) a 
 
 def on_rows(body, **more):
     weights = {"eps": 1e-6, "floor": 1e-10, "small": 1e-3, "two": 2.0, "minus_half": -0.5, "last": [-1], "gain": (64,)}
-    return make_model(f"{ROWS} {{ {body} }}", 23, cos=(64, 64), sin=(64, 64), bands=np.tri(64) / 64, **weights | more)
+    return make_model(
+        f"{ROWS} {{ {body} }}", 23, hundred=100.0, cos=(64, 64), sin=(64, 64), bands=np.tri(64) / 64, **weights | more
+    )
 
 
 def loud(seed=0):
