@@ -86,3 +86,18 @@ def test_the_model_is_held_to_what_rounding_explains(plugin, trusted):
     """
     with pytest.raises(rkpatch.Unfit, match="other values"):
         rkpatch.apply(model(DYNAMIC), target="rk3588", plugin=plugin(source), allow_inexact="wrong")
+
+
+@pytest.mark.parametrize("target", ["rk3588", "rk3399pro"])
+def test_quantization_is_taken_out_of_an_unrolled_loop(target):
+    text = """(float[1,64] x) => (float[1,64] y) { y = Loop(n, yes, x) <body =
+        b (int64 i, bool c, float[1,64] h) => (bool d, float[1,64] g) { d = Identity(c)
+        q, s, z = DynamicQuantizeLinear(h) p = MatMulInteger(q, w, z) f = Cast<to=1>(p) m = Mul(s, k) r = Mul(f, m)
+        g = Softsign(r) }> }"""
+    report = rkpatch.apply(make_model(text, n=3, yes=True, w=CODES, k=0.002), target=target)
+    assert report.verification.status == "inexact"
+
+
+def test_quantization_is_taken_out_before_an_argmax():
+    text = f"(float[16,8,64] x) => (y) {{ {DYNAMIC} y = ArgMax<axis=-1>(p) }}"
+    assert rkpatch.apply(make_model(text, **WEIGHTS), target="rk3588").verification.status == "inexact"
