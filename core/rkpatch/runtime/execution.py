@@ -42,9 +42,9 @@ class CannotRun(Exception):
         super().__init__(f"{node} cannot be run: {why}")
         self.node = node
         # A kernel refused shapes or constants. On floats alone, no other sample would do better.
-        self.is_refused = "Non-zero status" in why and not re.search(r"(?i)bad_alloc|not.?implemented|support", why)
+        is_refused = "Non-zero status code" in why and not re.search(r"(?i)bad_alloc|not.?implemented|support", why)
         is_fed_floats = all(v.is_constant or (v.known_dtype is not None and v.dtype.kind == "f") for v in node.reads)
-        self.is_misfit = self.is_refused and is_fed_floats and not node.bodies and node.schema is not None
+        self.is_misfit = is_refused and is_fed_floats and not node.bodies and node.schema is not None
 
 
 def run(graph: Graph, sample: Sample) -> list[Any]:

@@ -91,10 +91,7 @@ class Baseline:
             lack = f"there is nothing to compare with, since {first}"
             if _is_custom(first.node):
                 return Verification("unverified", lack)
-            if not first.is_refused:  # no other sample would help
-                next_step = (
-                    "Export the model in float32 and in another opset, or cut it before that node with --outputs."
-                )
+            next_step += " If no runtime has that node, cut the model before it with --outputs."
         elif not telling:
             lack = "on every sample, the original's own rounding moves the outputs as far"
         elif blank := [output.name for output in errors if output.error is None]:

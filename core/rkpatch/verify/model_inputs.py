@@ -57,7 +57,7 @@ def first_runs(original: Step, dataset: Samples) -> list[tuple[Sample, Run | Can
     """A few samples with their results. If the model refuses them or gives NaN, noise that suits it goes first."""
     samples = list(dataset.samples(FEWEST)) or [dataset.normalize(dataset.noise)]
     runs = sorted(((sample, original.run(sample)) for sample in samples), key=lambda pair: not isinstance(pair[1], Run))
-    if isinstance(first := runs[0][1], CannotRun) and (first.is_misfit or not first.is_refused):
+    if isinstance(first := runs[0][1], CannotRun) and (first.is_misfit or first.node.schema is None):
         return runs
     gaps, others = functools.reduce(np.minimum, (nan_shares(run) for _, run in runs)), _other_noise(dataset)
     while np.any(gaps >= 1 if dataset else gaps > 0) and (raw := next(others, None)) is not None:
@@ -78,7 +78,7 @@ def nan_shares(run: Run | CannotRun) -> np.ndarray:
 def _other_noise(dataset: Samples) -> Iterator[Sample]:
     positive = dataset.raw_noise(low=0.05)
     for floats, integers in OTHER_NOISE:
-        change = {"f": floats, "i": integers}
+        change = {"f": floats, "i": integers, "u": integers}
         yield {name: np.asarray(change.get(x.dtype.kind, np.asarray)(x), x.dtype) for name, x in positive.items()}
 
 
