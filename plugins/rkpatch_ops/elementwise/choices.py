@@ -37,6 +37,13 @@ def choice_without_not(op: Builder, node: Node, c: Value, a: Value, b: Value) ->
     return op.Where(c, b, a)
 
 
+@rule("Cast")
+def cast_as_choice(op: Builder, node: Node) -> Value | None:
+    """Booleans as floats: 1 where x, else 0"""
+    (x,), dtype = node.inputs, node.output.dtype
+    return op.Where(x, op.constant(1, dtype), op.constant(0, dtype)) if x.dtype == bool and dtype.kind == "f" else None
+
+
 @with_guarded_nodes
 @rule("Where(c, a, b)")
 def choice_as_blend(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Value:

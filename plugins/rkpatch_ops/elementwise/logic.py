@@ -6,8 +6,9 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers.infinities import finite_half
-from rkpatch_ops.helpers.numeric import FLOAT16_MAX_INTEGER, cast, is_float
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX_INTEGER, cast, is_float, uniform
 
+COMPARISONS = ("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal")
 GAIN = 2.0**14  # float16 holds both it and its reciprocal in full
 
 
@@ -98,18 +99,19 @@ def or_equal_as_step(op: Builder, node: Node, a: Value, b: Value) -> Value | Non
     return step and 1 - step
 
 
-@rule("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal", needs_float=True)
-def comparison_as_cast(op: Builder, node: Node) -> Value | None:
+@rule(*COMPARISONS, f"Cast(c := ({' | '.join(COMPARISONS)})(_, _))", needs_float=True)
+def comparison_as_cast(op: Builder, node: Node, c: Value | None = None) -> Value | None:
     """A Cast makes True of all but 0, so (a > b) = bool(relu(a - b)).
 
     The difference is clipped to a small number and scaled up, so that an NPU sees only 0 and 1.
     """
-    a, b = node.inputs[::-1] if node.op in ("Less", "GreaterOrEqual") else node.inputs
+    test = c.node if c else node
+    a, b = test.inputs[::-1] if test.op in ("Less", "GreaterOrEqual") else test.inputs
     if not is_float(a):
         return None
-    excess = op.Abs(_difference(op, a, b)) if node.op == "Equal" else _difference(op, a, b)
+    excess = op.Abs(_difference(op, a, b)) if test.op == "Equal" else _difference(op, a, b)
     is_above = cast(op, op.Clip(excess, 0, 1 / GAIN) * GAIN, bool)
-    return is_above if node.op in ("Greater", "Less") else op.Not(is_above)
+    return cast(op, is_above if test.op in ("Greater", "Less") else op.Not(is_above), node.output.dtype)
 
 
 def _are_small_integers(a: Value, b: Value) -> bool:
@@ -126,4 +128,6 @@ def _difference(op: Builder, a: Value, b: Value) -> Value:
     require(not (bounds(a).may_be_nan or bounds(b).may_be_nan), "an operand may be NaN, which fails every comparison")
     if bounds(a).may_be_infinite and bounds(b).may_be_infinite:
         return finite_half(op, a) - finite_half(op, b)
+    if uniform(a) == 0 and np.broadcast_shapes(a.shape, b.shape) == b.shape:
+        return -b  # a compiler may fail to quantize 0 - b
     return a - b

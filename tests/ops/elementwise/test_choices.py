@@ -24,6 +24,7 @@ def tensors_of(body):
         (choices.choice_as_leaky_relu, "t = Greater(x, ZERO) m = Mul(K, x) y = Where(t, x, m)"),
         (choices.choice_as_leaky_relu, "t = Less(x, ZERO) m = Mul(x, SLOPES) y = Where(t, m, x)"),
         (choices.choice_without_not, "t = Not(c) y = Where(t, x, z)"),
+        (choices.cast_as_choice, "Cast<to=1>(c)"),
         (choices.choice_as_blend, "Where(c, x, K)"),
         (choices.choice_as_blend, "t = Greater(x, ZERO) l = Log(x) y = Where(t, l, z)"),
     ],
@@ -69,6 +70,7 @@ def test_one_condition_for_a_whole_tensor_passes_any_operator():
     [
         (choices.choice_as_extremum, "t = Greater(x, z) y = Where(t, x, K)", ""),
         (choices.choice_as_extremum, "q = Div(x, z) t = Greater(q, ZERO) y = Where(t, q, ZERO)", "NaN"),
+        (choices.cast_as_choice, "Cast<to=7>(c)", ""),
         (choices.choice_as_blend, "Where(c, x, MIXED)", "infinite"),
         (choices.choice_as_blend, "t = IsNaN(x) y = Where(t, K, x)", "NaN"),
         (choices.choice_as_blend, "q = Div(x, z) m = MatMul(q, x) y = Where(c, m, K)", "NaN"),

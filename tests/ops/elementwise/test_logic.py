@@ -59,6 +59,11 @@ def test_comparisons_are_exact_on_ties_and_infinities(kind):
         assert_fits(body, target, a=a, b=b, LOW=-5.0, K=9.0)
 
 
+@pytest.mark.parametrize("body", ["Sign(x)", "c = GreaterOrEqual(x, z) y = Cast<to=1>(c)"])
+def test_steps_on_a_chip_without_floor(body):
+    assert_fits(body, "rv1106", **{name: TENSORS[name] for name in "xz" if name in body})
+
+
 def test_is_nan_quotient():
     body = "p = MatMul(a, W) q = MatMul(b, W) r = Div(p, q) y = IsNaN(r)"
     a, b = np.float32([[0, 0, 1, 1]]), np.float32([[0, 1, 0, 1]])
