@@ -130,7 +130,7 @@ RISING: dict[str, tuple[np.ufunc, tuple[float, ...], tuple[float, ...]]] = {
     "Log1p": (np.log1p, (-1, math.inf), (-math.inf, math.inf)),
     "Sinh": (np.sinh, (), (-math.inf, math.inf)),
 }
-SATURATING = {"Erf": -1, "HardSigmoid": 0, "Sigmoid": 0, "Tanh": -1}  # from this to 1
+SATURATING = {"Erf": (-1, 1), "HardSigmoid": (0, 1), "Sigmoid": (0, 1), "Tanh": (-1 - 2**-21, 1 + 2**-21)}  # as it runs
 TO_WHOLE: dict[str, Callable[[Any], Any]] = {"Ceil": np.ceil, "Floor": np.floor, "Round": np.round, "Sign": np.sign}
 GATED = ("Gelu", "HardSwish", "Mish", "Swish")  # x times something from 0 to 1
 
@@ -201,7 +201,7 @@ def _whole(node: Node, of: Lookup) -> Bounds:
 
 @transfer(*SATURATING)
 def _saturating(node: Node, of: Lookup) -> Bounds:
-    return Bounds(SATURATING[node.op], 1, of(node.inputs[0]).may_be_nan)
+    return Bounds(*SATURATING[node.op], of(node.inputs[0]).may_be_nan)
 
 
 @transfer("Sin", "Cos", "Softsign")

@@ -10,7 +10,18 @@ from rkpatch.ir.op_kinds import COMPARISONS, ELEMENTWISE, LAYOUT
 
 LOCAL = ELEMENTWISE | LAYOUT  # an element of the result depends on one element of each input
 PASS_INFINITY = LAYOUT | {"Abs", "Add", "Cast", "Div", "LeakyRelu", "Mul", "Neg", "PRelu", "Sub", "Sum"}
-ABSORB_ONE_SIGN = {"Exp", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu"}
+ABSORB_ONE_SIGN = {
+    "Exp",
+    "GlobalMaxPool",
+    "Max",
+    "MaxPool",
+    "Min",
+    "ReduceLogSumExp",
+    "ReduceMax",
+    "ReduceMin",
+    "Relu",
+    "ThresholdedRelu",
+}
 ABSORB_INFINITY = {"Clip", "HardSigmoid", "IsInf", "LogSoftmax", "Sigmoid", "Softmax", "Tanh", "Where"}
 STEPS = COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "Sign"}
 # The operand at one of whose values each operator has a pole, or the end of its domain.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rkpatch.analysis.uses import LOCAL, absorbs_nan, amplifiers, is_step, is_tested_for_nan
+from rkpatch.analysis.values import bounds
 from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
 from rkpatch.runtime import execution
@@ -27,6 +28,7 @@ JITTER, MARGIN = 1e-6, 8
 BY_CHANCE = 1e-3  # share of a step's results that may flip after a sum of rounded products
 WORK = 1 << 22  # elements for all the cases of one rewrite; a large one meets only the first few
 FEWEST = 3
+EARLIER = 12  # values before a rewrite that may hold whole numbers
 GUARDS = COMPARISONS | {"IsInf", "IsNaN", "Where"}
 JUMPS = {"ArgMax", "ArgMin", "Hardmax", "Shrink", "ThresholdedRelu", "TopK"}
 
@@ -54,20 +56,22 @@ class Refutation:
         self._amplifiers, self._after = amplifiers(old, ignored)
         leaves = dict.fromkeys([*comparison.fed, *_leaves(self._after)])
         self.fed = [value for value in leaves if not value.is_constant and value not in old]
+        self._has_step = self._is_local and any(map(is_step, [*comparison.matched, *self._amplifiers]))
+        self._roots = _roots(self.fed, old) if self._has_step else self.fed
+        self.traced = list(dict.fromkeys([*self.fed, *self._roots]))
         self._domains: dict[Value, Domain] = {
             value: domain.within(*value.range) if trusts_ranges and value.range else domain
-            for value in self.fed
+            for value in self.traced
             if (domain := domain_of(value, ignored, is_guarded))
         }
         amplified = [node.output for node in self._amplifiers]
         self._run_after = execution.as_function(amplified, [*old, *self.fed])
-        after = signature(amplified, [*old, *self.fed])
-        self.key: Hashable = tolerance, after, self._keeps_nan, tuple(map(self._domains.get, self.fed))
+        around = signature(self.fed, self._roots), signature(amplified, [*old, *self.fed])
+        self.key: Hashable = tolerance, around, self._keeps_nan, tuple(map(self._domains.get, self.traced))
 
     def counterexample(self, ordinary: Arrays) -> str | None:
         """What goes wrong and on which input, in words."""
-        domains = {v: domain for v, domain in self._domains.items() if isinstance(ordinary[v], np.ndarray)}
-        faults = ((name, self._fault(name, feeds)) for name, feeds in self._cases(ordinary, domains))
+        faults = ((name, self._fault(name, feeds)) for name, feeds in self._cases(ordinary))
         return next((f"on {name}, {fault}" for name, fault in faults if fault), None)
 
     def _fault(self, name: str, feeds: Arrays) -> str | None:
@@ -85,15 +89,23 @@ class Refutation:
             return None
         return self._other_values(name, feeds, got, wanted) or self._amplified(name, feeds, got, wanted)
 
-    def _cases(self, ordinary: Arrays, domains: dict[Value, Domain]) -> Iterator[Case]:
-        matched = self._comparison.matched
+    def _cases(self, ordinary: Arrays) -> Iterator[Case]:
+        def varied(values: Sequence[Value]) -> tuple[Arrays, dict[Value, Domain]]:
+            domains = {v: self._domains[v] for v in values if v in self._domains and hasattr(ordinary[v], "shape")}
+            return {value: ordinary[value] for value in values}, domains
+
+        matched, (feeds, domains) = self._comparison.matched, varied(self.fed)
         thresholds = _thresholds([*matched, *self._after])
         touched = (v for node in matched for v in (*node.reads, *node.writes) if v.is_static)
         most = max(WORK // max(sum(value.size for value in touched), 1), FEWEST)
         most += sum(4 * len(domain.sentinels) for domain in domains.values())
-        yield from itertools.islice(edge_cases.edge_cases(ordinary, domains, thresholds), most)
-        if self._is_local and any(map(is_step, [*matched, *self._amplifiers])):
-            yield from edge_cases.whole_numbers(ordinary, domains, thresholds)
+        yield from itertools.islice(edge_cases.edge_cases(feeds, domains, thresholds), most)
+        if self._has_step:
+            yield from edge_cases.whole_numbers(feeds, domains, thresholds)
+        if self._roots != self.fed:  # the numbers may be whole a little earlier, as before the Mul of a Pow by Exp
+            run_before = execution.as_function(self.fed, self._roots)
+            for name, earlier in edge_cases.whole_numbers(*varied(self._roots), thresholds):
+                yield name, dict(zip(self.fed, run_before(earlier)))
 
     def _other_values(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
         attends = any("Softmax" in node.op or "Attention" in node.op for node in self._comparison.matched)
@@ -158,6 +170,20 @@ def _has_overflowed(result: Any) -> bool:
 def _leaves(nodes: Sequence[Node]) -> list[Value]:
     inner = {value for node in nodes for value in node.writes}
     return list(dict.fromkeys(value for node in nodes for value in node.reads if value not in inner))
+
+
+def _roots(values: Sequence[Value], rewritten: Sequence[Value]) -> list[Value]:
+    """The floats, a few elementwise nodes back, from which these values come."""
+    pending, roots = list(values), []
+    for value in pending:
+        node = value.producer
+        sources = [x for x in node.reads if not x.is_constant] if node and node.kind in LOCAL else []
+        are_floats = all(x.known_dtype is not None and x.dtype.kind == "f" and x not in rewritten for x in sources)
+        if sources and are_floats and len(pending) < EARLIER and not bounds(value).is_whole:
+            pending += [x for x in dict.fromkeys(sources) if x not in pending]
+        else:
+            roots.append(value)
+    return roots
 
 
 def _thresholds(nodes: Sequence[Node]) -> list[float]:

@@ -18,6 +18,7 @@ LOUD = 1e4  # for an elementwise operator
 SUMMED = 100.0  # for one that combines the elements of one tensor
 MULTIPLIED = 4.0  # for one that has weights, boxes or the like
 SENTINEL = 1e10
+BEYOND_FLOAT32 = 2**24 + 1  # the first integer that it lacks
 TAKE_SETTINGS = {"DequantizeLinear", "Dropout", "Loop", "OneHot", "QuantizeLinear", "Range", "Resize", "Upsample"}
 GATHERS = {"Gather", "GatherElements"}
 
@@ -34,7 +35,7 @@ class Domain:
 
     def fit(self, numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
         """An array like `like`, filled over and over with the values of the domain that are nearest to `numbers`."""
-        numbers = np.clip(np.round(numbers) if self.is_whole else numbers, self.low, self.high)
+        numbers = np.clip(np.round(numbers.astype(float)) if self.is_whole else numbers, self.low, self.high)
         if self.is_divisor:
             numbers = np.where(numbers == 0, 1, numbers)
         return np.resize(numbers.astype(like.dtype), like.shape)
@@ -53,7 +54,8 @@ def domain_of(value: Value, ignored: Container[Node] = (), is_guarded: bool = Fa
     if len(limits) < len(readers) or not limits or low > high:
         return None
     if value.dtype.kind != "f":
-        return Domain(low, high, True, is_divisor=any(map(_divides_by_a_tensor, readers)))
+        large = (BEYOND_FLOAT32,) if high == LOUD and known.high >= BEYOND_FLOAT32 else ()
+        return Domain(low, high, True, large, is_divisor=any(map(_divides_by_a_tensor, readers)))
 
     sentinels = [math.nan] if known.may_be_nan and is_guarded else []
     if uses.absorbers(value, ignored):
@@ -77,7 +79,7 @@ def _holds_a_mask(value: Value) -> bool:
 
 
 def _limits(value: Value, reader: Node) -> tuple[float, float] | None:
-    """Shapes, lengths, scales and quantized values have none."""
+    """Shapes, scales and quantized values have none."""
     is_data = all(other is not value for other in reader.inputs[1:]) and reader.op not in ("Loop", "Range")
     is_elementwise = reader.kind in ELEMENTWISE and reader.op not in ("BitShift", "Dropout")
     if is_elementwise or reader.kind == "Concat" or (is_data and reader.kind in LAYOUT) or value.dtype == bool:
@@ -85,6 +87,8 @@ def _limits(value: Value, reader: Node) -> tuple[float, float] | None:
     if reader.kind in GATHERS and reader.inputs[0].is_static:
         length = reader.inputs[0].shape[reader.arg("axis")]
         return -length if reader.opset >= 11 else 0, length - 1
+    if reader.kind in ("GRU", "LSTM", "RNN") and value is reader.input("sequence_lens") and reader.inputs[0].is_static:
+        return 1, reader.inputs[0].shape[reader.arg("layout", 0)]
     if is_data and reader.op.startswith(("Arg", "OneHot", "Reduce")):
         return -SUMMED, SUMMED
     if value.dtype.kind != "f" or (not is_data and reader.op in TAKE_SETTINGS):

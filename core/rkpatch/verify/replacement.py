@@ -52,7 +52,7 @@ class Verifier:
             return verdict
         if (key, refutation.key) not in self._verdicts:
             with contextlib.suppress(CannotRun):
-                ordinary = self._traces[0].values(refutation.fed)
+                ordinary = self._traces[0].values(refutation.traced)
                 verdict = replace(verdict, counterexample=refutation.counterexample(ordinary))
             self._verdicts[key, refutation.key] = verdict
         return self._verdicts[key, refutation.key]

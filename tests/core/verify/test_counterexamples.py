@@ -31,7 +31,7 @@ def model_of(body, inputs=f"{MAP} x, {MAP} z", output=MAP, **weights):
         ("y = Softmax(x)", "Softmax", "e = op.Exp(x); return e / op.ReduceSum(e, [-1])", "it gives NaN"),
         ("y = Min(x, z)", "Min", "return x - op.Relu(x - rest[0])", "in some places"),
         ("c = GreaterOrEqual(x, z) y = Cast<to=1>(c)", "GreaterOrEqual", "return op.Greater(x, *rest)", "on zeros"),
-        ("t = Tanh(x) y = Acos(t)", "Acos", "return op.Acos(op.Clip(x, -0.9999, 0.9999))", "other values"),
+        ("t = Sigmoid(x) y = Acos(t)", "Acos", "return op.Acos(op.Clip(x, -0.9999, 0.9999))", "other values"),
         (
             "q = Div(x, z) c = Greater(x, z) y = Where(c, q, x)",
             "Where",
@@ -82,6 +82,11 @@ def test_one_verdict_does_not_serve_two_nodes_whose_large_weights_differ(plugin)
 )
 def test_a_rewrite_may_not_flip_a_step(step, shape, plugin):
     model = model_of(f"q = Div(x, k) {step}", f"float[{shape}] x", f"float[{shape}]", k=41.0, one=1.0)
+    assert "rounds otherwise" in forced(plugin, model, "Div", "return x * (1 / rest[0].values)").dropped[0].why
+
+
+def test_the_numbers_may_be_whole_before_the_rewritten_node(plugin):
+    model = model_of("t = Mul(x, tenth) q = Div(t, tenth) y = Floor(q)", f"{MAP} x", tenth=0.7)
     assert "rounds otherwise" in forced(plugin, model, "Div", "return x * (1 / rest[0].values)").dropped[0].why
 
 
