@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rkpatch import Builder, Value, require
+from rkpatch import Builder, Value, absorbs_nan, bounds, require
 
 
 class Lane(NamedTuple):
@@ -70,6 +70,9 @@ def spread(op: Builder, shared: Value, lane: Lane, like: Batched) -> Batched:
     """A copy of `shared` for each sample, made by adding a zero that has the batch's size."""
     require(shared.dtype.kind != "b" and like.value.dtype.kind != "b", "a constant mask would need a copy per sample")
     rows = reshape(op, like, [1, like.value.size], Lane(0)).value
-    zero = op.Gather(rows, [0], axis=1) * 0  # a Slice would keep only the first sample in Acuity
+    first = op.Gather(rows, [0], axis=1)  # a Slice would keep only the first sample in Acuity
+    known = bounds(like.value)
+    require(not (known.may_be_nan and absorbs_nan(like.value)), "a copy per sample would spread a guarded NaN")
+    zero = (op.Clip(first, -1, 1) if known.may_be_infinite else first) * 0
     zero = zero if zero.dtype == shared.dtype else op.Cast(zero, to=shared.dtype)
     return reshape(op, Batched(zero + op.Reshape(shared, [1, shared.size]), Lane(0)), shared.shape, lane)

@@ -9,26 +9,19 @@ from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.op_kinds import COMPARISONS, ELEMENTWISE, LAYOUT
 
 LOCAL = ELEMENTWISE | LAYOUT  # an element of the result depends on one element of each input
-PASS_INFINITY = LAYOUT | {"Abs", "Add", "Cast", "Div", "LeakyRelu", "Mul", "Neg", "PRelu", "Sub", "Sum"}
-ABSORB_ONE_SIGN = {
-    "Exp",
-    "GlobalMaxPool",
-    "Max",
-    "MaxPool",
-    "Min",
-    "ReduceLogSumExp",
-    "ReduceMax",
-    "ReduceMin",
-    "Relu",
-    "ThresholdedRelu",
-}
-ABSORB_INFINITY = {"Clip", "HardSigmoid", "IsInf", "LogSoftmax", "Sigmoid", "Softmax", "Tanh", "Where"}
 STEPS = COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "Sign"}
 # The operand at one of whose values each operator has a pole, or the end of its domain.
 SINGULAR = {"Div": 1} | dict.fromkeys(("Acos", "Acosh", "Asin", "Atanh", "Log", "Pow", "Reciprocal", "Sqrt"), 0)
 NEAR = 256  # nodes that are looked at; a chain of residual Adds can be as long as the model
-ACTIVATIONS_AND_POOLS = {"GlobalMaxPool", "HardSigmoid", "MaxPool", "Relu", "Sigmoid", "Tanh"}
+
+# What operators make of an infinite element.
+PASS_INFINITY = LAYOUT | {"Abs", "Add", "Cast", "Div", "LeakyRelu", "Mul", "Neg", "PRelu", "Sub", "Sum"}
 IGNORE_INFINITY = COMPARISONS | {"ArgMax", "ArgMin", "IsNaN", "Shape", "Size"}
+POOLS = {"GlobalMaxPool", "MaxPool"}
+ABSORB_ONE_SIGN = POOLS | {"Exp", "Max", "Min", "ReduceLogSumExp", "ReduceMax", "ReduceMin", "Relu", "ThresholdedRelu"}
+ABSORB_INFINITY = {"Clip", "HardSigmoid", "IsInf", "LogSoftmax", "Sigmoid", "Softmax", "Tanh", "Where"}
+ACTIVATIONS = {"HardSigmoid", "Relu", "Sigmoid", "Tanh"}
+SOFTMAXES = {"Attention", "LogSoftmax", "Softmax"}
 
 
 def reached(values: Iterable[Value], through: Callable[[Node], bool], ignored: Container[Node] = ()) -> Iterator[Node]:
@@ -55,7 +48,19 @@ def absorbers(value: Value, ignored: Container[Node] = ()) -> set[str]:
 
 def may_be_a_mask(value: Value) -> bool:
     """Whether a caller has a reason to put infinity into this input."""
-    return bool(absorbers(value) - ACTIVATIONS_AND_POOLS)
+    found = absorbers(value)
+    return bool(found - ACTIVATIONS) and found.isdisjoint(POOLS)
+
+
+def only_hides_keys(value: Value) -> bool:
+    """Whether it is added to the scores of Softmaxes, for which only minus infinity has a use."""
+
+    def keeps_the_sign(node: Node) -> bool:
+        if node.kind in ("Div", "Mul"):
+            return node.inputs[1].is_constant and bool((node.inputs[1].values > 0).all())
+        return node.kind in LAYOUT or node.kind in ("Add", "Cast", "Sum")
+
+    return all(keeps_the_sign(node) or node.kind in SOFTMAXES for node in reached([value], keeps_the_sign))
 
 
 def _masks_attention(node: Node, value: Value) -> bool:

@@ -43,8 +43,10 @@ def _of_source(value: Value) -> Bounds:
         return intervals.of_array(value.values)
     if value.dtype.kind in "biu":
         return intervals.of_type(value.dtype)
-    finite = FINITE.clipped(-65504, 65504) if value.dtype.name == "float16" else FINITE
-    return replace(Bounds() if uses.may_be_a_mask(value) else finite, may_be_nan=uses.is_tested_for_nan(value))
+    known = FINITE.clipped(-65504, 65504) if value.dtype.name == "float16" else FINITE
+    if uses.may_be_a_mask(value):
+        known = Bounds(high=known.high) if uses.only_hides_keys(value) else Bounds()
+    return replace(known, may_be_nan=uses.is_tested_for_nan(value))
 
 
 def _of_result(node: Node, output: Value, of: Lookup) -> Bounds:

@@ -110,10 +110,13 @@ class Guard:
             comparison, rule.tolerance, None if rule.dequantizes else refutation, rule.dequantizes
         )
         if verdict.failed and not (is_accepted and math.isfinite(verdict.error or 0)):
-            raise Faulty(verdict.detail)
-        if verdict.counterexample:  # bundled rules leave it to this check to find where their formula ends
-            raise Decline(verdict.counterexample) if rule.bundled else Faulty(verdict.counterexample)
-        return verdict
+            fault, is_at_an_edge = verdict.detail, verdict.is_out_of_range
+        elif verdict.counterexample:
+            fault, is_at_an_edge = verdict.counterexample, True
+        else:
+            return verdict
+        # Bundled rules leave it to this check to find where their formula ends.
+        raise Decline(fault) if rule.bundled and is_at_an_edge else Faulty(fault)
 
     def _fixes_nothing(self, root: Node, results: Sequence[Value | None], op: Builder) -> bool:
         """Whether a rule made the same operator with the same findings. All rules would only be tried on it again."""

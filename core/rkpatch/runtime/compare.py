@@ -10,6 +10,8 @@ import numpy as np
 
 TOLERANCE = 2e-3  # for a whole model's `deviation`; rounding differences add up along a network
 ROUNDING = 2e-7  # float32's share of the largest value, which even a channel of zeros may be off by
+HALF_RANGE = 6e4  # no NPU tells larger values apart, and float16's largest may stand for infinity
+HIDDEN = -3e4  # a score below this is that of a masked key
 NARROW = ("float16", "bfloat16")
 CHANNEL = 64  # elements from which a slice has a scale of its own
 
@@ -36,7 +38,7 @@ def deviation(got: Any, wanted: Any, tolerance: float = TOLERANCE) -> float | No
         if np.isnan(wanted).all():
             return None
         infinite = np.isinf(wanted)
-        if not (got[infinite] * np.sign(wanted[infinite]) > 6e4).all():  # float16's largest may stand for infinity
+        if not (got[infinite] * np.sign(wanted[infinite]) > HALF_RANGE).all():
             return math.inf
         got, wanted = np.where(finite, got, 0), np.where(finite, wanted, 0)
     size = np.abs(wanted)
@@ -65,3 +67,7 @@ def allowance(tolerance: float, results: Sequence[Any]) -> float:
     """A tolerance that is meant for float32, widened for results of a narrower type."""
     narrow = any(isinstance(array, np.ndarray) and array.dtype.name in NARROW for array in results)
     return max(tolerance, 2e-2) if narrow else tolerance
+
+
+def is_float(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f"

@@ -11,10 +11,10 @@ import numpy as np
 
 from rkpatch.ir.nodes import Value
 from rkpatch.runtime import execution, shaking
-from rkpatch.runtime.compare import TOLERANCE, deviation
+from rkpatch.runtime.compare import HALF_RANGE, TOLERANCE, deviation, is_float
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.verify import decisions
-from rkpatch.verify.steps import HALF_RANGE, Run, Step, Tensors, is_float, is_like
+from rkpatch.verify.steps import Run, Step, Tensors, is_like
 
 HALF_TOLERANCE = 2e-2  # float16's error, as a network adds it up
 

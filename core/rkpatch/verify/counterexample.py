@@ -14,7 +14,7 @@ from rkpatch.analysis.values import bounds
 from rkpatch.ir.nodes import Node, Value
 from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
 from rkpatch.runtime import execution
-from rkpatch.runtime.compare import allowance, deviation
+from rkpatch.runtime.compare import HALF_RANGE, allowance, deviation, is_float
 from rkpatch.runtime.execution import Arrays, CannotRun
 from rkpatch.verify import edge_cases
 from rkpatch.verify.domains import Domain, domain_of
@@ -22,7 +22,6 @@ from rkpatch.verify.edge_cases import Case
 from rkpatch.verify.signature import signature
 
 TOLERANCE = 1e-3  # wider than on noise, since an edge input can leave a channel nothing but rounding
-OVERFLOW = 6e4  # no NPU tells values apart that are beyond float16
 EPSILON = 1e-4  # a smaller constant is a floor, and no threshold
 JITTER, MARGIN = 1e-6, 8
 BY_CHANCE = 1e-3  # share of a step's results that may flip after a sum of rounded products
@@ -40,6 +39,7 @@ class Comparison:
         self.matched, self.old, self.new = matched, [old for old, _ in pairs], [new for _, new in pairs]
         self.leaves = _leaves(matched)
         self.fed = [value for value in self.leaves if not value.is_constant]
+        self.attends = any("Softmax" in node.op or "Attention" in node.op for node in matched)
         self.run_old, self.run_new = (execution.as_function(side, self.fed) for side in (self.old, self.new))
 
 
@@ -108,11 +108,9 @@ class Refutation:
                 yield name, dict(zip(self.fed, run_before(earlier)))
 
     def _other_values(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
-        attends = any("Softmax" in node.op or "Attention" in node.op for node in self._comparison.matched)
         allowed = allowance(max(self._tolerance, TOLERANCE), [*wanted, *feeds.values()])
         for index, (mine, theirs) in enumerate(zip(got, wanted)):
-            is_float = isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f" and theirs.shape == mine.shape
-            if not is_float:
+            if not is_float(theirs) or theirs.shape != mine.shape:
                 if (deviation(mine, theirs) or 0) > allowed:
                     return "it computes other values"
                 continue
@@ -120,7 +118,7 @@ class Refutation:
                 return f"it gives NaN for {theirs[lost][0]:.6g}"
             if self._keeps_nan and (np.isnan(theirs) & ~np.isnan(mine)).any():
                 return "it hides a NaN that the model tests for"
-            if name == edge_cases.MASKED_ROW and attends:  # such a row need only stay finite
+            if name == edge_cases.MASKED_ROW and self._comparison.attends:  # such a row need only stay finite
                 mine = np.where(np.isfinite(mine), theirs, mine)
             if allowed < math.inf and _excess(mine, theirs, self._tolerance, allowed) is not None:
                 slack = self._tolerance + self._sensitivity(feeds, index, theirs)
@@ -133,12 +131,12 @@ class Refutation:
         if any(is_step(node) or node.kind in JUMPS for node in self._comparison.matched):
             return 0.0
         rng, furthest = np.random.default_rng(0), 0.0
-        floats = {v: x for v, x in feeds.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
+        floats = {v: x for v, x in feeds.items() if is_float(x)}
         for _ in range(3):
             shaken = {v: np.asarray(x * (1 - JITTER * rng.random(x.shape)), x.dtype) for v, x in floats.items()}
             with np.errstate(all="ignore"):
                 moved = np.abs(self._comparison.run_old(feeds | shaken)[index] - wanted)
-            furthest = max(furthest, float(np.max(moved, initial=0, where=np.abs(wanted) < OVERFLOW)))
+            furthest = max(furthest, float(np.max(moved, initial=0, where=np.abs(wanted) < HALF_RANGE)))
         return MARGIN * furthest
 
     def _amplified(self, name: str, feeds: Arrays, got: Sequence[Any], wanted: Sequence[Any]) -> str | None:
@@ -151,7 +149,7 @@ class Refutation:
             return None
         is_strict = name in edge_cases.ON_WHOLE_NUMBERS and self._tolerance < math.inf
         for node, mine, theirs in zip(self._amplifiers, *results):
-            if not is_step(node) and (lost := ~np.isfinite(mine) & (np.abs(theirs) < OVERFLOW)).any():
+            if not is_step(node) and (lost := ~np.isfinite(mine) & (np.abs(theirs) < HALF_RANGE)).any():
                 return f"it rounds otherwise, and {node} then gives {mine[lost][0]} for {theirs[lost][0]:.6g}"
             if is_step(node) and is_strict and self._flips(node, mine, theirs):
                 return f"it rounds otherwise, and that changes the result of {node}"
@@ -164,7 +162,7 @@ class Refutation:
 
 
 def _has_overflowed(result: Any) -> bool:
-    return isinstance(result, np.ndarray) and result.dtype.kind == "f" and not (result < math.inf).all()
+    return is_float(result) and not (result < math.inf).all()
 
 
 def _leaves(nodes: Sequence[Node]) -> list[Value]:
@@ -191,13 +189,13 @@ def _thresholds(nodes: Sequence[Node]) -> list[float]:
     constants = [v.values.ravel() for v in _leaves(nodes) if v.is_constant and v.size <= 8 and v.dtype.kind in "iuf"]
     attributes = [[x] for node in nodes for x in (node.defaults | node.attrs).values() if isinstance(x, float)]
     numbers = dict.fromkeys(map(float, itertools.chain(*constants, *attributes)))
-    return [number for number in numbers if EPSILON < abs(number) < OVERFLOW]
+    return [number for number in numbers if EPSILON < abs(number) < HALF_RANGE]
 
 
 def _excess(got: np.ndarray, wanted: np.ndarray, slack: float, allowed: float) -> int | None:
     """The place of the worst element, if it is off by more than `slack` and then by more than `allowed`."""
     with np.errstate(all="ignore"):
-        is_settled = np.isnan(wanted) | ((np.abs(wanted) > OVERFLOW) & (got * np.sign(wanted) > OVERFLOW))
+        is_settled = np.isnan(wanted) | ((np.abs(wanted) > HALF_RANGE) & (got * np.sign(wanted) > HALF_RANGE))
         got, wanted = np.where(is_settled, 0, got), np.where(is_settled, 0, wanted)
         excess = np.maximum(np.abs(got - wanted) - slack, 0)
         error = deviation(np.asarray(wanted + excess, wanted.dtype), wanted, TOLERANCE / 8) or 0

@@ -131,25 +131,30 @@ def _check(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> lis
     final = _run_last(first, steps)
     is_exact = all(step.is_exact for step in steps)
     outcome = compare(final, first) if is_exact else glance(final, first)
-    if outcome.agreement is not Agreement.DIFFERENT:
+    if outcome.agreement < Agreement.UNKNOWN:
         return [outcome]
     outcomes = _walk(sample, first, steps)
     agreement = max((each.agreement for each in outcomes), default=Agreement.SAME)
-    return [outcomes[-1] if agreement is Agreement.SAME else Outcome(agreement, outcome.errors)]
+    note = next((each.note for each in outcomes if each.agreement is agreement), "")
+    return [outcomes[-1] if agreement is Agreement.SAME else Outcome(agreement, outcome.errors, note)]
 
 
 def _walk(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> list[Outcome]:
     """Compare each step with the original; after an inexact one, or the first that runs at all, with that one."""
     outcomes, measure, previous = [], first, first
     for step in steps:
-        run, wanted = step.run(sample), measure if step.is_exact else previous
+        run, is_exact = step.run(sample), step.is_exact
+        wanted = measure if is_exact else previous
         if isinstance(wanted, Run):
             if isinstance(run, CannotRun):
                 raise _Differs(step, str(run))
-            outcomes.append(outcome := compare(run, wanted))
+            outcome = compare(run, wanted)
+            if outcome.agreement >= Agreement.UNKNOWN and not step.is_pass and wanted.masks_a_whole_row():
+                outcome, is_exact = Outcome(Agreement.INEXACT, outcome.errors, "but for fully masked rows"), False
             if outcome.agreement is Agreement.DIFFERENT:
                 raise _Differs(step, outcome.fault, outcome)
-        measure, previous = measure if step.is_exact and isinstance(measure, Run) else run, run
+            outcomes.append(outcome)
+        measure, previous = measure if is_exact and isinstance(measure, Run) else run, run
     return outcomes
 
 

@@ -11,10 +11,11 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from rkpatch.ir.graph import Graph
+from rkpatch.runtime.compare import is_float
 from rkpatch.runtime.execution import CannotRun, Sample
 from rkpatch.verify.domains import domain_of
 from rkpatch.verify.edge_cases import edge_cases
-from rkpatch.verify.steps import Run, Step, is_float
+from rkpatch.verify.steps import Run, Step
 
 FEWEST, MOST = 3, 200  # samples of a dataset
 BUDGET = 1 << 28  # bytes of tensors for the runs beyond the least; a clock would make the result depend on the machine

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch.runtime.compare import allowance, deviation, worst
+from rkpatch.runtime.compare import HALF_RANGE, HIDDEN, allowance, deviation, is_float, worst
 from rkpatch.runtime.execution import Arrays, CannotRun
 from rkpatch.runtime.samples import Trace
 from rkpatch.verify.counterexample import Comparison, Refutation
@@ -27,7 +27,8 @@ class Verdict:
     error: float | None  # None if there was nothing to compare with
     allowed: float = EXACT
     detail: str = ""
-    counterexample: str | None = None  # it is right on the model's samples, but not on an edge case
+    counterexample: str | None = None  # it is right on ordinary values, but not on an edge case
+    is_out_of_range: bool = False  # it failed where the result is beyond float16
 
     @property
     def failed(self) -> bool:
@@ -76,7 +77,7 @@ class Verifier:
             if verdicts[-1].error is None:  # only NaN; most functions take numbers between 0 and 1
                 with contextlib.suppress(CannotRun):
                     verdicts.append(trial(comparison, {v: _positive(x) for v, x in feeds.items()}, tolerance))
-            floats = [array for array in feeds.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f"]
+            floats = list(filter(is_float, feeds.values()))
             seen.update(number for array in floats for number in _some_numbers(array))
             if verdicts[-1].failed or len(seen) >= VARIED or not floats:
                 break
@@ -103,7 +104,17 @@ def _trial(comparison: Comparison, feeds: Arrays, tolerance: float) -> Verdict:
     error = worst([deviation(mine, theirs, min(allowed, 1e-3)) for mine, theirs in zip(got, wanted)])
     if error is None:
         return Verdict(None, allowed, "the original gives only NaN on the sample")
-    return Verdict(error, allowed, f"it computes other values (error {error:.2g}, allowed {allowed:.2g})")
+    if error > allowed and comparison.attends and (hidden := _with_infinite_masks(feeds)):
+        return _trial(comparison, feeds | hidden, tolerance)
+    detail = f"it computes other values (error {error:.2g}, allowed {allowed:.2g})"
+    is_out_of_range = error > allowed and any(is_float(x) and (np.abs(x) > HALF_RANGE).any() for x in wanted)
+    return Verdict(error, allowed, detail, is_out_of_range=is_out_of_range)
+
+
+def _with_infinite_masks(feeds: Arrays) -> Arrays:
+    """A row in which a finite mask hides every key need not keep its values."""
+    masks = {v: x for v, x in feeds.items() if is_float(x) and (np.isfinite(x) & (x < HIDDEN)).any()}
+    return {value: np.where(x < HIDDEN, x.dtype.type(-np.inf), x) for value, x in masks.items()}
 
 
 def _dequantizing_trial(comparison: Comparison, feeds: Arrays, tolerance: float) -> Verdict:
@@ -117,8 +128,7 @@ def _dequantizing_trial(comparison: Comparison, feeds: Arrays, tolerance: float)
 
 
 def _positive(array: Any) -> Any:
-    is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
-    return np.random.default_rng(0).uniform(0.05, 1, array.shape).astype(array.dtype) if is_float else array
+    return np.random.default_rng(0).uniform(0.05, 1, array.shape).astype(array.dtype) if is_float(array) else array
 
 
 def _describe(array: Any) -> str:
@@ -127,7 +137,7 @@ def _describe(array: Any) -> str:
 
 def _stretch(array: Any, measured: tuple[float, float] | None) -> Any:
     """Scale an input up, but not past its measured range, to which a rewrite may be fitted."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or not array.size:
+    if not is_float(array) or not array.size:
         return array
     peak, goal = float(np.abs(array).max()), min(WIDE, max(map(abs, measured))) if measured else WIDE
     return array * array.dtype.type(goal / peak) if 1e-4 < peak < goal / 2 else array

@@ -14,12 +14,11 @@ from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Value
 from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
 from rkpatch.runtime import execution
-from rkpatch.runtime.compare import NARROW, TOLERANCE
+from rkpatch.runtime.compare import HALF_RANGE, HIDDEN, NARROW, TOLERANCE, is_float
 from rkpatch.runtime.execution import Arrays, CannotRun, Sample
 from rkpatch.runtime.shaking import Shakes
 from rkpatch.verify import decisions
 
-HALF_RANGE = 6e4
 HUGE = 1e30
 PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
 NAN_GUARDS = COMPARISONS | LAYOUT | {"IsInf", "IsNaN", "Shape", "Where"}
@@ -105,6 +104,18 @@ class Run:
         """Whether a tensor is out of any NPU's range, as under a mask. Passes may then change what follows."""
         return any((np.abs(array) > HALF_RANGE).any() for _, array in self._floats())
 
+    def masks_a_whole_row(self) -> bool:
+        """Whether a query may see no key, by a finite mask. Its row need not keep its values."""
+        nodes = [node for node in self.step.graph.nodes if node.kind == "Softmax" or "Attention" in node.op]
+        read = execution.compute([value for node in nodes for value in node.reads], self.step.fed(self.sample))
+        peaks = (
+            read[x].max(node.arg("axis"), initial=-np.inf) if node.kind == "Softmax" else read[x]
+            for node in nodes
+            for x in node.reads
+            if is_float(read[x])
+        )
+        return any((np.isfinite(peak) & (peak < HIDDEN)).any() for peak in peaks)
+
     def is_spoiled(self) -> bool:
         """Whether the model is not meant for the sample: a NaN is not caught by a guard, or a product overflows."""
         peaks = {value: float(np.abs(array).max(initial=0)) for value, array in self._floats()}
@@ -124,7 +135,3 @@ def _pin(pin: Any, computed: Any) -> Any:
 
 def is_like(a: Any, b: Any) -> bool:
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and (a.shape, a.dtype) == (b.shape, b.dtype)
-
-
-def is_float(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind == "f"

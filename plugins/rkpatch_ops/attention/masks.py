@@ -35,11 +35,12 @@ def softmax_without_nan_guard(op: Builder, node: Node, p: Value) -> Value | None
 
 @rule("Where(IsNaN(p := Softmax(scores)), filler, p)")
 def nan_guard_as_product(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
-    """The Softmax of scores that are clipped to ±30,000, and the guard's value in each row whose peak is infinite."""
+    """The Softmax with -30,000 for minus infinity, and the guard's value in each row whose peak is infinite."""
     require(not bounds(scores).may_be_nan, "the scores may be NaN")
     require(bounds(filler).is_finite, "the guard's value may be infinite")
-    is_guarded = _is_infinite(op, op.ReduceMax(scores, along(p.node)))
-    kept = op.like(p.node, op.Clip(scores, MASK_BIAS, -MASK_BIAS)) * (1 - is_guarded)
+    peak = op.ReduceMax(scores, along(p.node))
+    is_guarded, shift = _is_infinite(op, peak), op.Clip(peak, MASK_BIAS, np.finfo(peak.dtype).max)
+    kept = op.like(p.node, op.Clip(scores - shift, MASK_BIAS, 0)) * (1 - is_guarded)
     return kept if uniform(filler) == 0 and p.shape == node.output.shape else kept + is_guarded * filler
 
 

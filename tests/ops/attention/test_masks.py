@@ -2,10 +2,12 @@ import numpy as np
 import onnx
 import pytest
 
+import rkpatch
 from fitting import assert_fits, patched
 from graphs.formulas import declines, holds, noise
+from rkpatch.testing import make_model
 from rkpatch_ops.attention import masks
-from support import ops_of
+from support import ops_of, session
 
 SCORES = {"q": noise(1, 4, 2), "k": noise(1, 2, 4, seed=1)}
 GUARD = "p = Softmax(u) n = IsNaN(p) y = Where(n, FILLER, p)"
@@ -58,3 +60,26 @@ def test_a_mask_becomes_finite_on_a_chip_without_where(hidden):
     assert "Log" not in ops_of(result)
     assert max(np.abs(onnx.numpy_helper.to_array(weight)).max() for weight in result.graph.initializer) <= 65504
     assert np.isfinite(patched(body, c=PADDED, K=hidden, **SCORES)).all()
+
+
+def test_scores_beyond_the_finite_mask_keep_their_order():
+    large = {name: 300 * np.abs(x) for name, x in SCORES.items()}
+    holds(masks.nan_guard_as_product, f"s = MatMul(q, k) u = Add(s, m) {GUARD}", m=bias(PADDED), FILLER=0.0, **large)
+
+
+def test_a_fed_mask_and_a_constant_one_make_no_nan():
+    body = f"s = MatMul(q, k) t = Add(s, m) u = Add(t, M) {GUARD}"
+    assert_fits(body, "rk3399pro", m=bias(PADDED), M=bias(CAUSAL), FILLER=0.0, **SCORES)
+
+
+@pytest.mark.parametrize("hidden", [LOWEST, -1e9])
+def test_a_sample_with_a_row_that_is_masked_whole_refuses_no_model(hidden, tmp_path):
+    heads = "float[1,1,4,2]"
+    signature = f"({heads} q, {heads} k, {heads} v, float[1,1,4,4] m) => ({heads} y)"
+    model = make_model(f"{signature} {{ y = Attention(q, k, v, m) }}", 23)
+    sample = {name: noise(1, 1, 4, 2, seed=seed) for seed, name in enumerate("qkv")} | {"m": bias(PADDED, hidden)[None]}
+    np.savez(tmp_path / "sample.npz", **sample)
+    result = rkpatch.apply(model, target="rk3588", dataset=tmp_path / "sample.npz").to_onnx()
+    (got,), (wanted,) = (session(each).run(None, sample) for each in (result, model))
+    assert np.isfinite(got).all()
+    np.testing.assert_allclose(got[:, :, 1:], wanted[:, :, 1:], atol=1e-5)
