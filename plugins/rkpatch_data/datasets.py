@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 from PIL import Image
 
-from rkpatch import Flag, Job, Options, Sample, UsageError, Value, Variable, noise
+from rkpatch import Bounds, Flag, Job, Options, Sample, UsageError, Value, Variable, bounds, noise
 from rkpatch_data.feeds import Feed, OtherShape, feeds_of
 from rkpatch_data.sample_files import PICTURES, list_samples
 
@@ -86,7 +86,9 @@ class Dataset:
     def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample:
         """A made-up sample. An input with a normalisation gets bytes, as from a picture."""
         return {
-            feed.name: noise(Variable(feed.name, np.dtype(np.uint8), feed.shape) if feed.std else value, seed, low)
+            feed.name: noise(Variable(feed.name, np.dtype(np.uint8), feed.shape), seed)
+            if feed.std
+            else _as_bounded(noise(value, seed, low), value)
             for feed, value in zip(self.feeds, self._inputs)
         }
 
@@ -101,6 +103,12 @@ class Dataset:
             if (key := next((key for key in keys if key in loaded), None)) is None:
                 raise ValueError(f"it has no array called {feed.name}, only {', '.join(loaded.files)}")
             return feed.from_array(loaded[key])
+
+
+def _as_bounded(array: np.ndarray, value: Value) -> np.ndarray:
+    """Noise for a mask of 0 and 1 holds only those."""
+    is_switch = bounds(value) == Bounds(0, 1, is_whole=True) and value.dtype != bool
+    return np.asarray(array > 0, array.dtype) if is_switch else array
 
 
 def dataset_of(job: Job) -> Dataset:

@@ -10,7 +10,7 @@ import rkpatch
 from rkpatch import TOLERANCE, Draft, Graph, Job, Obstacle, Sample, Severity, Stage, StashKey, graph_pass
 
 SAMPLES = 3
-ADVICE = "cut the model before its last Cast with --outputs, or export it with float32 inputs and outputs"
+ADVICE = "cut the model before its last Cast with --outputs, or leave the work that needs the old type to the host"
 # The model before each change of types, and after the last. The last two have their shapes pinned.
 VERSIONS = StashKey[list[Graph]]()
 
@@ -28,7 +28,7 @@ def verify_io_types(job: Job) -> bool:
     for name, sample in _samples(job, pinned):
         fed = {value.name: sample[value.name].astype(value.dtype) for value in retyped.inputs}
         try:
-            wanted = _run_as(given, pinned, fed)
+            wanted = _run_as(given, pinned, sample)
         except rkpatch.CannotRun:
             continue
         for value, got, expected in zip(retyped.outputs, rkpatch.run(retyped, fed), wanted):
@@ -42,11 +42,15 @@ def verify_io_types(job: Job) -> bool:
 
 def _samples(job: Job, graph: Graph) -> Iterator[tuple[str, Sample]]:
     shapes = {value.name: value.shape for value in graph.inputs}
-    for sample in job.dataset.samples(SAMPLES):
+    dataset = job.dataset
+    if dataset and any(value.dtype == np.float64 for value in graph.inputs):  # read it again, with all its digits
+        dataset = job.plugins.hook.rkpatch_dataset(inputs=graph.inputs, options=job.options, progress=job.progress)
+    for sample in dataset.samples(SAMPLES):
         if shapes == {name: array.shape for name, array in sample.items()}:  # another plugin may change the inputs
             yield "a sample of the dataset", sample
     yield "noise", (noise := {value.name: rkpatch.noise(value) for value in graph.inputs})
-    yield from rkpatch.edge_samples(graph, noise)
+    for name, sample in rkpatch.edge_samples(graph, noise):
+        yield name, {key: x.astype(np.float32) if x.dtype == np.float64 else x for key, x in sample.items()}
 
 
 def _run_as(given: Graph, pinned: Graph, sample: Sample) -> list[np.ndarray]:

@@ -52,3 +52,13 @@ def test_a_plugin_may_change_the_model_after_its_types(plugin):
     """
     model = make_model("(uint8[1,16] x) => (float[1,16] y) { f = Cast<to=1>(x) y = Tanh(f) }")
     assert ops_of(rkpatch.apply(model, target="rk3588", plugin=plugin(source)).to_onnx())[-1] == "Sigmoid"
+
+
+def test_a_float64_input_whose_last_digits_matter_is_refused(tmp_path):
+    model = make_model(
+        "(double[1,8] x) => (double[1,8] y) { k = Constant<value=double{48.8566}>() y = Sub(x, k) }",
+    )
+    np.save(tmp_path / "place.npy", 48.8566 + np.linspace(0, 1e-5, 8)[None])
+    with pytest.raises(rkpatch.Unfit) as failure:
+        rkpatch.apply(model, target="rk3588", dataset=tmp_path / "place.npy")
+    assert any("other values on a sample" in obstacle.why for obstacle in failure.value.report.obstacles)

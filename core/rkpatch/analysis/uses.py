@@ -12,6 +12,11 @@ LOCAL = ELEMENTWISE | LAYOUT  # an element of the result depends on one element 
 STEPS = COMPARISONS | {"Ceil", "Floor", "Mod", "Round", "Sign"}
 # The operand at one of whose values each operator has a pole, or the end of its domain.
 SINGULAR = {"Div": 1} | dict.fromkeys(("Acos", "Acosh", "Asin", "Atanh", "Log", "Pow", "Reciprocal", "Sqrt"), 0)
+REDUCTIONS = {  # these keep whole numbers exact, or nearly so
+    "AveragePool", "CumSum", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin",
+    "ReduceSum",
+}  # fmt: skip
+MASK_FACTOR = 1e4  # the least that exporters multiply a mask by
 NEAR = 256  # nodes that are looked at; a chain of residual Adds can be as long as the model
 
 # What operators make of an infinite element.
@@ -48,8 +53,22 @@ def absorbers(value: Value, ignored: Container[Node] = ()) -> set[str]:
 
 def may_be_a_mask(value: Value) -> bool:
     """Whether a caller has a reason to put infinity into this input."""
-    found = absorbers(value)
-    return bool(found - ACTIVATIONS) and found.isdisjoint(POOLS)
+    near = reached([value], lambda node: node.kind in PASS_INFINITY or node.kind in POOLS)
+    gates = (node for node in near if node.kind == "Mul" and not any(x.is_constant for x in node.inputs))
+    return bool(absorbers(value) - ACTIVATIONS - POOLS) and not any(gates)  # a gate of 0 would make NaN of it
+
+
+def is_a_switch(value: Value) -> bool:
+    """Whether it is a mask of 0 and 1 that the model turns into a bias, as in (1 - mask) * -10000."""
+    near = list(reached([value], lambda node: node.kind in LAYOUT or node.kind in ("Cast", "Sub")))
+    is_flipped = any(node.kind == "Sub" and 1 in _numbers(node) for node in near)
+    least = MASK_FACTOR if is_flipped else MASK_FACTOR**2  # a smaller factor may be a temperature
+    products = (node for node in near if node.kind == "Mul" and any(abs(k) >= least for k in _numbers(node)))
+    return any(absorbers(node.output) & SOFTMAXES for node in products)
+
+
+def _numbers(node: Node) -> list[float]:
+    return [float(x.values.item()) for x in node.inputs if x.is_constant and x.size == 1]
 
 
 def only_hides_keys(value: Value) -> bool:
@@ -88,20 +107,25 @@ def is_step(node: Node) -> bool:
 
 
 def amplifiers(values: Iterable[Value], ignored: Container[Node] = ()) -> tuple[list[Node], list[Node]]:
-    """The steps and poles that these values reach element by element; and those with the nodes on the way."""
+    """The steps and poles that these values reach with no weights between; and those with the nodes on the way."""
 
     def leads_on(node: Node) -> bool:
-        return node.kind in LOCAL and not is_step(node) and _is_float(node.output)
+        return (node.kind in LOCAL or node.kind in REDUCTIONS) and not is_step(node) and _is_float(node.output)
 
     floats = list(filter(_is_float, values))
     near = list(itertools.islice(reached(floats, leads_on, ignored), NEAR))
     makers = {written: node for node in near if leads_on(node) for written in node.writes}
     moved = {*floats, *makers}
-    ends = [n for n in near if is_step(n) or (n.kind in SINGULAR and n.inputs[SINGULAR[n.op]] in moved)]
+    ends = [n for n in near if is_step(n) or (_has_pole(n) and n.inputs[SINGULAR[n.op]] in moved)]
     path = list(ends)
     for node in path:
         path += dict.fromkeys(makers[x] for x in node.reads if x in makers and makers[x] not in path)
     return ends, path
+
+
+def _has_pole(node: Node) -> bool:
+    is_square = node.kind == "Pow" and node.inputs[1].is_constant and bool((node.inputs[1].values == 2).all())
+    return node.kind in SINGULAR and not is_square
 
 
 def _is_float(value: Value) -> bool:

@@ -21,13 +21,14 @@ def bounds(value: Value) -> Bounds:
     """What is proved of a tensor's elements for every input. What cannot be proved counts as possible.
 
     It assumes that inputs, and sums and products of such values, stay within ±10¹⁸. A float input may be infinite
-    only if the model can absorb that, as with a mask, and NaN only if the model tests it for NaN.
+    only if the model can absorb that, as with a mask, and NaN only if the model tests it for NaN. A mask in
+    `(1 - mask) * -10000` holds only 0 and 1.
     """
     if value.known_bounds is None:
         for node in upstream([value], _Analysed()):
             for output in node.writes:
                 output.known_bounds = _of_result(node, output, bounds)
-        value.known_bounds = value.known_bounds or _of_source(value)
+        value.known_bounds = value.known_bounds or value.assumed_bounds or _of_source(value)
     return value.known_bounds
 
 
@@ -41,6 +42,8 @@ def _of_source(value: Value) -> Bounds:
         return UNKNOWN
     if value.is_constant:
         return intervals.of_array(value.values)
+    if uses.is_a_switch(value):
+        return Bounds(0, 1, is_whole=True)
     if value.dtype.kind in "biu":
         return intervals.of_type(value.dtype)
     known = FINITE.clipped(-65504, 65504) if value.dtype.name == "float16" else FINITE

@@ -113,7 +113,7 @@ class Graph(gs.Graph):
         for value in self.values():
             twin = Constant(value.name, value.data) if isinstance(value, Constant) else Variable(value.name)
             twin.known_dtype, twin.known_shape = value.known_dtype, value.known_shape
-            twin.info, twin.range = value.info, value.range
+            twin.info, twin.range, twin.assumed_bounds = value.info, value.range, value.assumed_bounds
             twins[value] = twin
 
         def twins_of(values: Iterable[Value]) -> list[Value]:

@@ -55,8 +55,10 @@ class Value(gs.Tensor):
     known_shape: Dims | None = None
     info: onnx.ValueInfoProto | None = None  # what the file says beyond a tensor's type: notes, sequence types
     is_output = False
-    range: tuple[float, float] | None = None  # lowest and highest element over the dataset, where there is one
+    _range: tuple[float, float] | None = None
+    is_range_read = False  # a rule that reads `range` is verified only within it
     known_bounds: Any = None  # what `bounds` has worked out, until the graph is next sorted
+    assumed_bounds: Any = None  # those of a graph input, which stay when rules change its readers
 
     __array_ufunc__ = None  # so that `array * value` builds a node
     __hash__ = object.__hash__
@@ -78,6 +80,16 @@ class Value(gs.Tensor):
         return f"{self.name}: {self.known_dtype}{spell_shape(self.known_shape)}"
 
     __str__ = __repr__
+
+    @property
+    def range(self) -> tuple[float, float] | None:
+        """The lowest and the highest element over the dataset, where there is one."""
+        self.is_range_read = True
+        return self._range
+
+    @range.setter
+    def range(self, ends: tuple[float, float] | None) -> None:
+        self._range = ends
 
     @property
     def is_static(self) -> bool:

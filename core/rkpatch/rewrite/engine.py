@@ -49,6 +49,8 @@ class Engine:
     def run(self, graph: Graph, samples: Sequence[Sample]) -> bool:
         """Rewrite until no chain of rules lowers the cost any more. Returns whether anything changed."""
         self._guard.watch(graph, Verifier([Trace(graph, sample) for sample in samples], self._verdicts))
+        for value in graph.inputs:
+            value.assumed_bounds = bounds(value)
         count = len(self.rewrites)
         while self._to_force:
             self._sweep(graph, self._to_force.pop(0))
@@ -58,8 +60,6 @@ class Engine:
 
     def _sweep(self, graph: Graph, forced: Rule | None = None) -> bool:
         count, has_new_shapes = len(self.rewrites), False
-        for value in graph.inputs:  # their bounds depend on their readers, which trials change
-            bounds(value)
         for index, node in enumerate(graph.nodes):
             if not node.is_linked:
                 continue

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rkpatch.analysis.values import bounds
 from rkpatch.errors import Decline, require, summarize
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node, Value, upstream
@@ -84,6 +85,10 @@ class Guard:
         root, is_asked_for = match.root, rule.name in self._asked_for
         require(rule.is_harmless or is_asked_for, f"it is inexact; accept its error with --allow-inexact {rule.name}")
         step, op = (rule, signature(root.writes, root.reads, SMALL)), Builder(self._graph, root)
+        touched = [value for node in match.nodes for value in (*node.reads, *node.writes)]
+        for value in touched:
+            value.is_range_read = False
+            bounds(value)  # more can be proved of a Softmax than of the nodes that will replace it
         try:
             results = attempt(rule, match, op)
         except Endless:
@@ -95,17 +100,19 @@ class Guard:
         if not is_asked_for and rule.matches == [ANY] and self._fixes_nothing(root, results, op):
             op.discard()
             raise Decline
+        is_fitted = any(value.is_range_read for value in touched)
         try:
-            return Offer(op, results, self._verify(rule, match, results, op), (*stack, step))
+            return Offer(op, results, self._verify(rule, match, results, op, is_fitted), (*stack, step))
         except (Decline, Faulty):
             op.discard()
             raise
 
-    def _verify(self, rule: Rule, match: Match, results: Sequence[Value | None], op: Builder) -> Verdict:
+    def _verify(
+        self, rule: Rule, match: Match, results: Sequence[Value | None], op: Builder, is_fitted: bool
+    ) -> Verdict:
         comparison = Comparison(match.nodes, [(old, new) for old, new in zip(match.root.outputs, results) if new])
         is_accepted = rule.name in self._allowed_inexact
-        # A third-party rule may be fitted to the dataset's ranges, and need hold only there.
-        refutation = Refutation(comparison, op.nodes, math.inf if is_accepted else rule.tolerance, not rule.bundled)
+        refutation = Refutation(comparison, op.nodes, math.inf if is_accepted else rule.tolerance, is_fitted)
         verdict = self._verifier.verify(
             comparison, rule.tolerance, None if rule.dequantizes else refutation, rule.dequantizes
         )

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch.ir.nodes import Value
+from rkpatch.analysis.uses import is_step
+from rkpatch.ir.nodes import Node, Value
 from rkpatch.runtime import execution, shaking
 from rkpatch.runtime.compare import HALF_RANGE, TOLERANCE, deviation, is_float
 from rkpatch.runtime.rounding_noise import Rounding
@@ -17,6 +18,7 @@ from rkpatch.verify import decisions
 from rkpatch.verify.steps import Run, Step, Tensors, is_like
 
 HALF_TOLERANCE = 2e-2  # float16's error, as a network adds it up
+LAST_BITS = 1e-6
 
 
 class Agreement(enum.IntEnum):
@@ -75,6 +77,31 @@ def compare(got: Run, wanted: Run) -> Outcome:
     shared = [value for name, value in before.computed.items() if name in step.computed]
     layers = _outcome(wanted, *_run_pinned(got, wanted, shared), "layer by layer, since the model amplifies rounding")
     return layers if layers.agreement is Agreement.SAME else Outcome(Agreement.UNKNOWN, outcome.errors)
+
+
+def flipped_step(got: Run, wanted: Run) -> Node | None:
+    """The first Floor, comparison or the like whose result differs more often than by chance."""
+    steps = [node for node in wanted.step.graph.nodes if is_step(node) and node.output.name in got.step.computed]
+    theirs = execution.compute([node.output for node in steps], wanted.step.fed(wanted.sample))
+    mine = execution.compute([got.step.computed[value.name] for value in theirs], got.step.fed(wanted.sample))
+    for node in steps:
+        a, b = mine[got.step.computed[node.output.name]], theirs[node.output]
+        if is_like(a, b) and decisions.flipped_share(node, a, b) > decisions.BY_CHANCE:
+            return node
+    return None
+
+
+def is_negligible(got: Run, wanted: Run, ordinary: Run) -> bool:
+    """Whether the outputs differ by no more than the last bits of their `ordinary` values."""
+
+    def is_close(a: Any, b: Any, usual: Any) -> bool:
+        if not (is_float(usual) and is_like(a, b)):
+            return not deviation(a, b)
+        return np.allclose(a, b, 0, LAST_BITS * np.abs(usual).max(initial=0, where=np.abs(usual) < HALF_RANGE), True)
+
+    return all(
+        is_close(got.tensors.get(name), array, ordinary.tensors.get(name)) for name, array in wanted.outputs.items()
+    )
 
 
 def new_nans(got: Run, wanted: Run) -> list[str]:

@@ -17,19 +17,17 @@ from rkpatch.runtime import execution
 from rkpatch.runtime.compare import HALF_RANGE, allowance, deviation, is_float
 from rkpatch.runtime.execution import Arrays, CannotRun
 from rkpatch.verify import edge_cases
+from rkpatch.verify.decisions import BY_CHANCE, JUMPS, RANKINGS, flipped_share
 from rkpatch.verify.domains import Domain, domain_of
 from rkpatch.verify.edge_cases import Case
 from rkpatch.verify.signature import signature
 
 TOLERANCE = 1e-3  # wider than on noise, since an edge input can leave a channel nothing but rounding
-EPSILON = 1e-4  # a smaller constant is a floor, and no threshold
 JITTER, MARGIN = 1e-6, 8
-BY_CHANCE = 1e-3  # share of a step's results that may flip after a sum of rounded products
 WORK = 1 << 22  # elements for all the cases of one rewrite; a large one meets only the first few
-FEWEST = 3
+FEWEST = 4
 EARLIER = 12  # values before a rewrite that may hold whole numbers
 GUARDS = COMPARISONS | {"IsInf", "IsNaN", "Where"}
-JUMPS = {"ArgMax", "ArgMin", "Hardmax", "Shrink", "ThresholdedRelu", "TopK"}
 
 
 class Comparison:
@@ -95,7 +93,7 @@ class Refutation:
             return {value: ordinary[value] for value in values}, domains
 
         matched, (feeds, domains) = self._comparison.matched, varied(self.fed)
-        thresholds = _thresholds([*matched, *self._after])
+        thresholds = edge_cases.thresholds_of([*matched, *self._after])
         touched = (v for node in matched for v in (*node.reads, *node.writes) if v.is_static)
         most = max(WORK // max(sum(value.size for value in touched), 1), FEWEST)
         most += sum(4 * len(domain.sentinels) for domain in domains.values())
@@ -128,7 +126,7 @@ class Refutation:
 
     def _sensitivity(self, feeds: Arrays, index: int, wanted: np.ndarray) -> float:
         """How far the last bits of the inputs move the original. At a jump, that would excuse the very fault."""
-        if any(is_step(node) or node.kind in JUMPS for node in self._comparison.matched):
+        if any(is_step(node) or node.kind in JUMPS | RANKINGS for node in self._comparison.matched):
             return 0.0
         rng, furthest = np.random.default_rng(0), 0.0
         floats = {v: x for v, x in feeds.items() if is_float(x)}
@@ -148,17 +146,13 @@ class Refutation:
         except CannotRun:
             return None
         is_strict = name in edge_cases.ON_WHOLE_NUMBERS and self._tolerance < math.inf
+        by_chance = 0 if self._is_local else BY_CHANCE
         for node, mine, theirs in zip(self._amplifiers, *results):
             if not is_step(node) and (lost := ~np.isfinite(mine) & (np.abs(theirs) < HALF_RANGE)).any():
                 return f"it rounds otherwise, and {node} then gives {mine[lost][0]} for {theirs[lost][0]:.6g}"
-            if is_step(node) and is_strict and self._flips(node, mine, theirs):
+            if is_step(node) and is_strict and flipped_share(node, mine, theirs) > by_chance:
                 return f"it rounds otherwise, and that changes the result of {node}"
         return None
-
-    def _flips(self, step: Node, got: np.ndarray, wanted: np.ndarray) -> bool:
-        is_same = np.isclose(got, wanted, TOLERANCE, TOLERANCE) if step.op == "Mod" else got == wanted
-        flipped = ~is_same & (wanted == wanted)
-        return bool(flipped.any()) and (self._is_local or flipped.mean() > BY_CHANCE)
 
 
 def _has_overflowed(result: Any) -> bool:
@@ -182,14 +176,6 @@ def _roots(values: Sequence[Value], rewritten: Sequence[Value]) -> list[Value]:
         else:
             roots.append(value)
     return roots
-
-
-def _thresholds(nodes: Sequence[Node]) -> list[float]:
-    """The numbers that these nodes hold, at which their behaviour may change."""
-    constants = [v.values.ravel() for v in _leaves(nodes) if v.is_constant and v.size <= 8 and v.dtype.kind in "iuf"]
-    attributes = [[x] for node in nodes for x in (node.defaults | node.attrs).values() if isinstance(x, float)]
-    numbers = dict.fromkeys(map(float, itertools.chain(*constants, *attributes)))
-    return [number for number in numbers if EPSILON < abs(number) < HALF_RANGE]
 
 
 def _excess(got: np.ndarray, wanted: np.ndarray, slack: float, allowed: float) -> int | None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+import numpy as np
+
 from rkpatch.analysis import uses
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node, Value
 
 RANKINGS = {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"}
 JUMPS = {"NonZero", "Shrink", "ThresholdedRelu"}
+BY_CHANCE = 1e-3  # share of a step's results that may flip after a sum of rounded products
 
 
 def ranked(graph: Graph) -> list[Value]:
@@ -27,6 +30,11 @@ def deciding(graph: Graph, shared: Container[str]) -> list[Value]:
             pending += [source for source in value.producer.reads if source not in seen]
             seen.update(value.producer.reads)
     return [value for value in dict.fromkeys(pending) if value.producer and value.name in shared]
+
+
+def flipped_share(step: Node, got: np.ndarray, wanted: np.ndarray) -> float:
+    is_same = np.isclose(got, wanted, 1e-3, 1e-3) if step.op == "Mod" else got == wanted
+    return float((~is_same & (wanted == wanted)).mean()) if wanted.size else 0
 
 
 def _decides(node: Node) -> bool:

@@ -15,11 +15,12 @@ from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT
 
 # These stand for the end of a range that is not known, and keep what each kind of operator computes within float16.
 LOUD = 1e4  # for an elementwise operator
-SUMMED = 100.0  # for one that combines the elements of one tensor
-MULTIPLIED = 4.0  # for one that has weights, boxes or the like
+SUMMED = 255.0  # for one that adds up the elements of one tensor
+MULTIPLIED = 4.0  # for one that multiplies several, or that takes boxes
 SENTINEL = 1e10
 BEYOND_FLOAT32 = 2**24 + 1  # the first integer that it lacks
 TAKE_SETTINGS = {"DequantizeLinear", "Dropout", "Loop", "OneHot", "QuantizeLinear", "Range", "Resize", "Upsample"}
+LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 GATHERS = {"Gather", "GatherElements"}
 
 
@@ -54,7 +55,8 @@ def domain_of(value: Value, ignored: Container[Node] = (), is_guarded: bool = Fa
     if len(limits) < len(readers) or not limits or low > high:
         return None
     if value.dtype.kind != "f":
-        large = (BEYOND_FLOAT32,) if high == LOUD and known.high >= BEYOND_FLOAT32 else ()
+        may_be_large = high == LOUD and known.high >= BEYOND_FLOAT32 and all(node.op != "Pow" for node in readers)
+        large = (BEYOND_FLOAT32,) if may_be_large else ()
         return Domain(low, high, True, large, is_divisor=any(map(_divides_by_a_tensor, readers)))
 
     sentinels = [math.nan] if known.may_be_nan and is_guarded else []
@@ -93,7 +95,7 @@ def _limits(value: Value, reader: Node) -> tuple[float, float] | None:
         return -SUMMED, SUMMED
     if value.dtype.kind != "f" or (not is_data and reader.op in TAKE_SETTINGS):
         return None
-    size = SUMMED if len(reader.reads) == 1 else MULTIPLIED
+    size = SUMMED if len(reader.reads) == 1 or (is_data and reader.kind in LINEAR) else MULTIPLIED
     return -size, size
 
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rkpatch.ir.nodes import Value
+from rkpatch.ir.nodes import Node, Value
+from rkpatch.runtime.compare import HALF_RANGE
 from rkpatch.runtime.execution import Arrays
-from rkpatch.verify.domains import Domain
+from rkpatch.verify.domains import SUMMED, Domain
 
 Domains = Mapping[Value, Domain]
 Case = tuple[str, Arrays]  # what the inputs are, in words, and the inputs
@@ -20,6 +21,7 @@ ON_WHOLE_NUMBERS = ("zeros", "whole numbers", "equal values")
 PERIOD = 4099  # of the numbers that fill a large tensor; a prime, so that its rows differ
 ENOUGH = 64  # numbers that a random case draws, in several feeds if the tensors are tiny
 WHOLE_NUMBERS = np.arange(-256, 2049)
+EPSILON = 1e-4  # a smaller constant is a floor, and no threshold
 APART = 4  # inputs that each take a turn to be unusual
 
 
@@ -36,14 +38,14 @@ def edge_cases(ordinary: Arrays, domains: Domains, thresholds: Sequence[float] =
 
     yield "zeros", filled(lambda _: 0)
     yield from _padded(ordinary, domains)
+    yield "quiet input", filled(lambda _: rng.uniform(-1e-3, 1e-3, count))
     ties = [-0.5, 0, 0.5, 1.5, 2.5, -1.5, *thresholds, *(-x for x in thresholds)]
     for _ in range(repeats):
         yield "whole numbers", filled(lambda _: rng.integers(-4, 5, count))
         yield "the ends of the range", filled(lambda domain: rng.choice([domain.low, domain.high], count))
         yield "ties", filled(lambda _: rng.choice(ties, count))
-        yield "loud input", filled(lambda _: rng.uniform(-100, 100, count))
+        yield "loud input", filled(lambda _: rng.uniform(-SUMMED, SUMMED, count))
     yield "equal values", filled(lambda _: 3)
-    yield "quiet input", filled(lambda _: rng.uniform(-1e-3, 1e-3, count))
     yield "the low end of the range", filled(lambda domain: domain.low)
     yield "the high end of the range", filled(lambda domain: domain.high)
     for value in list(domains)[:APART] if len(domains) > 1 else ():
@@ -54,6 +56,8 @@ def whole_numbers(ordinary: Arrays, domains: Domains, thresholds: Sequence[float
     """Every whole number in turn, in as many feeds as that takes. A step's rounding shows on only a few of them."""
     rng = np.random.default_rng(0)
     multiples = np.outer(thresholds, np.arange(1, 65)).round().ravel()
+    for number in range(1, 9):  # a sum or a maximum of different numbers hides the small ones
+        yield "equal values", ordinary | {v: d.fit(np.array(number), ordinary[v]) for v, d in domains.items()}
     for swept in [value for value in domains if ordinary[value].size][:APART]:
         numbers = np.concatenate([WHOLE_NUMBERS, multiples])
         numbers = np.unique(np.clip(numbers, domains[swept].low, domains[swept].high))
@@ -62,6 +66,15 @@ def whole_numbers(ordinary: Arrays, domains: Domains, thresholds: Sequence[float
             for others in [part, rng.integers(-64, 65, len(part))][: len(domains)]:
                 fed = {v: domain.fit(part if v is swept else others, ordinary[v]) for v, domain in domains.items()}
                 yield "whole numbers", ordinary | fed
+
+
+def thresholds_of(nodes: Sequence[Node]) -> list[float]:
+    """The numbers that these nodes hold, at which their behaviour may change."""
+    read = (value for node in nodes for value in node.reads)
+    constants = [v.values.ravel() for v in read if v.is_constant and v.size <= 8 and v.dtype.kind in "iuf"]
+    attributes = [[x] for node in nodes for x in (node.defaults | node.attrs).values() if isinstance(x, float)]
+    numbers = dict.fromkeys(map(float, itertools.chain(*constants, *attributes)))
+    return [number for number in numbers if EPSILON < abs(number) < HALF_RANGE]
 
 
 def _padded(ordinary: Arrays, domains: Domains) -> Iterator[Case]:

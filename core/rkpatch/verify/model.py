@@ -15,7 +15,8 @@ from rkpatch.opsets.inference import InvalidNode, misfit
 from rkpatch.runtime.compare import worst
 from rkpatch.runtime.execution import CannotRun, Sample
 from rkpatch.verify import model_inputs
-from rkpatch.verify.agreement import Agreement, Outcome, compare, glance, new_nans
+from rkpatch.verify.agreement import Agreement, Outcome, compare, flipped_step, glance, is_negligible, new_nans
+from rkpatch.verify.edge_cases import ON_WHOLE_NUMBERS
 from rkpatch.verify.model_inputs import Samples
 from rkpatch.verify.steps import Run, Step
 
@@ -65,7 +66,7 @@ class Baseline:
             is_same_bits = not any(error for outcome in outcomes for error in outcome.errors.values())
             for name, sample in self._edge_samples(last, is_same_bits and not spare) if steps and outcomes else ():
                 where = f"on {name}"
-                _check_edge(sample, self.original.run(sample), steps)
+                _check_edge(name, self.original.run(sample), first, steps)
         except _Differs as fault:
             return Verification("failed", f"{where}, {fault.why}", self._errors(fault.outcomes)), fault.step
         return self._conclude(outcomes, is_changed=bool(steps)), None
@@ -158,7 +159,7 @@ def _walk(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> list
     return outcomes
 
 
-def _check_edge(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -> None:
+def _check_edge(name: str, first: Run | CannotRun, ordinary: Run | CannotRun, steps: Sequence[Step]) -> None:
     """Only passes are held to the values, since each rewrite has met edge cases by itself."""
     if isinstance(first, CannotRun):
         return
@@ -169,11 +170,17 @@ def _check_edge(sample: Sample, first: Run | CannotRun, steps: Sequence[Step]) -
         if first.is_spoiled():
             return
         raise
-    runs = [first, *(run for step in steps if isinstance(run := step.run(sample), Run))]
+    runs = [first, *(run for step in steps if isinstance(run := step.run(first.sample), Run))]
     for before, run in itertools.pairwise(runs):
-        is_different = run.step.is_pass and (outcome := compare(run, before)).agreement is Agreement.DIFFERENT
-        if is_different and not before.leaves_float16():
+        if not run.step.is_pass or glance(run, before).agreement is Agreement.SAME:
+            continue
+        is_tiny = isinstance(ordinary, Run) and is_negligible(run, before, ordinary)
+        if is_tiny or before.overflows_float16() or before.masks_a_whole_row():
+            continue
+        if (outcome := compare(run, before)).agreement is Agreement.DIFFERENT:
             raise _Differs(run.step, outcome.fault, outcome)
+        if name in (*ON_WHOLE_NUMBERS, "ties") and (node := flipped_step(run, before)):
+            raise _Differs(run.step, f"the result of {node} changes", outcome)
 
 
 def _run_last(first: Run, steps: Sequence[Step]) -> Run:

@@ -10,11 +10,12 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from rkpatch.analysis.uses import is_step
 from rkpatch.ir.graph import Graph
 from rkpatch.runtime.compare import is_float
 from rkpatch.runtime.execution import CannotRun, Sample
 from rkpatch.verify.domains import domain_of
-from rkpatch.verify.edge_cases import edge_cases
+from rkpatch.verify.edge_cases import edge_cases, thresholds_of, whole_numbers
 from rkpatch.verify.steps import Run, Step
 
 FEWEST, MOST = 3, 200  # samples of a dataset
@@ -121,6 +122,10 @@ def edge_samples(graph: Graph, ordinary: Sample, near: Sequence[Sample] = ()) ->
         arrays = [sample[value.name] for sample in near]
         low, high = min(x.min(initial=0) for x in arrays), max(x.max(initial=0) for x in arrays)
         domains[value] = domains[value].within(float(low), float(high))
-    cases = edge_cases({value: ordinary[value.name] for value in graph.inputs}, domains)
-    for name, feeds in itertools.islice(cases, most):
+    fed = {value: ordinary[value.name] for value in graph.inputs}
+    steps = list(filter(is_step, graph.nodes))
+    thresholds = thresholds_of([*steps, *(value.node for node in steps for value in node.reads if value.producer)])
+    cases = itertools.islice(edge_cases(fed, domains, thresholds), most)
+    sweep = itertools.islice(whole_numbers(fed, domains, thresholds), most - 1 if steps else 0)
+    for name, feeds in itertools.chain(cases, sweep):
         yield name, {value.name: array for value, array in feeds.items()}

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from rkpatch.analysis.values import bounds
+from rkpatch.ir.nodes import Value
 from rkpatch.runtime.compare import HALF_RANGE, HIDDEN, allowance, deviation, is_float, worst
 from rkpatch.runtime.execution import Arrays, CannotRun
 from rkpatch.runtime.samples import Trace
@@ -70,13 +72,13 @@ class Verifier:
             except CannotRun as failure:
                 verdicts.append(Verdict(None, detail=str(failure)))
                 break
-            stretched = {value: _stretch(array, value.range) for value, array in feeds.items()}
+            stretched = {value: _stretch(array, value) for value, array in feeds.items()}
             if not verdicts[-1].failed and any(stretched[value] is not feeds[value] for value in feeds):
                 with contextlib.suppress(CannotRun):
                     verdicts.append(trial(comparison, stretched, tolerance))
             if verdicts[-1].error is None:  # only NaN; most functions take numbers between 0 and 1
                 with contextlib.suppress(CannotRun):
-                    verdicts.append(trial(comparison, {v: _positive(x) for v, x in feeds.items()}, tolerance))
+                    verdicts.append(trial(comparison, {v: _positive(x, v) for v, x in feeds.items()}, tolerance))
             floats = list(filter(is_float, feeds.values()))
             seen.update(number for array in floats for number in _some_numbers(array))
             if verdicts[-1].failed or len(seen) >= VARIED or not floats:
@@ -127,17 +129,24 @@ def _dequantizing_trial(comparison: Comparison, feeds: Arrays, tolerance: float)
     return Verdict(math.inf, detail=f"it computes other values than rounding explains (error {verdict.error:.2g})")
 
 
-def _positive(array: Any) -> Any:
-    return np.random.default_rng(0).uniform(0.05, 1, array.shape).astype(array.dtype) if is_float(array) else array
+def _positive(array: Any, value: Value) -> Any:
+    if not is_float(array):
+        return array
+    return _within_bounds(np.random.default_rng(0).uniform(0.05, 1, array.shape).astype(array.dtype), value)
 
 
 def _describe(array: Any) -> str:
     return f"{array.dtype}{list(array.shape)}" if isinstance(array, np.ndarray) else type(array).__name__
 
 
-def _stretch(array: Any, measured: tuple[float, float] | None) -> Any:
-    """Scale an input up, but not past its measured range, to which a rewrite may be fitted."""
+def _stretch(array: Any, value: Value) -> Any:
+    """Scale an input up, but not past its bounds or its measured range, on which a rewrite may rely."""
     if not is_float(array) or not array.size:
         return array
-    peak, goal = float(np.abs(array).max()), min(WIDE, max(map(abs, measured))) if measured else WIDE
-    return array * array.dtype.type(goal / peak) if 1e-4 < peak < goal / 2 else array
+    peak, goal = float(np.abs(array).max()), min(WIDE, max(map(abs, value.range or (WIDE,))))
+    return _within_bounds(array * array.dtype.type(goal / peak), value) if 1e-4 < peak < goal / 2 else array
+
+
+def _within_bounds(array: np.ndarray, value: Value) -> np.ndarray:
+    known = bounds(value)
+    return np.asarray(np.clip(np.round(array) if known.is_whole else array, known.low, known.high), array.dtype)

@@ -100,9 +100,9 @@ class Run:
     def outputs(self) -> Tensors:
         return {value.name: self.tensors[value.name] for value in self.step.graph.outputs}
 
-    def leaves_float16(self) -> bool:
-        """Whether a tensor is out of any NPU's range, as under a mask. Passes may then change what follows."""
-        return any((np.abs(array) > HALF_RANGE).any() for _, array in self._floats())
+    def overflows_float16(self) -> bool:
+        """Whether a tensor is out of any NPU's range, and not as a mask is. Passes may then change what follows."""
+        return any((array > HALF_RANGE).any() for _, array in self._floats())
 
     def masks_a_whole_row(self) -> bool:
         """Whether a query may see no key, by a finite mask. Its row need not keep its values."""

@@ -36,6 +36,7 @@ def softmax_without_nan_guard(op: Builder, node: Node, p: Value) -> Value | None
 @rule("Where(IsNaN(p := Softmax(scores)), filler, p)")
 def nan_guard_as_product(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
     """The Softmax with -30,000 for minus infinity, and the guard's value in each row whose peak is infinite."""
+    require(bounds(p).may_be_nan, "no row can be masked whole")
     require(not bounds(scores).may_be_nan, "the scores may be NaN")
     require(bounds(filler).is_finite, "the guard's value may be infinite")
     peak = op.ReduceMax(scores, along(p.node))
@@ -53,12 +54,18 @@ def _is_infinite(op: Builder, x: Value) -> Value:
 @graph_pass(Stage.SIMPLIFY)
 def finite_masks(job: Job) -> bool:
     """Where the target has no Where, let it hide keys with a number that float16 holds, so that it can be a blend."""
-    changed = False
-    for node in job.graph.nodes:
-        if node.kind == "Where" and any(job.target.findings(node)):
-            for k in [k for k in node.inputs[1:] if _is_huge_mask(k) and _only_hides_keys(node.output)]:
-                redirect(k, Builder(job.graph, node).constant(np.maximum(k.values, MASK_BIAS), k.dtype), [node])
-                changed = True
+    graph, changed = job.graph, False
+    choices = [node for node in graph.nodes if node.kind == "Where" and any(job.target.findings(node))]
+    for node in choices:
+        for k in [k for k in node.inputs[1:] if _is_huge_mask(k) and _only_hides_keys(node.output)]:
+            redirect(k, Builder(graph, node).constant(np.maximum(k.values, MASK_BIAS), k.dtype), [node])
+            changed = True
+    # The NaN of a row that a fed mask hides whole would reach the next layer's Where.
+    if any(bounds(x).may_be_nan and _only_hides_keys(node.output) for node in choices for x in node.inputs[1:]):
+        for mask in [x for x in graph.inputs if x.readers and bounds(x).may_be_infinite and _only_hides_keys(x)]:
+            readers = mask.readers
+            redirect(mask, Builder(graph, readers[0]).Clip(mask, MASK_BIAS, -MASK_BIAS), readers)
+            changed = True
     return changed
 
 

@@ -44,5 +44,5 @@ def max_as_relu(op: Builder, node: Node, a: Value, b: Value) -> Value | None:
     if not is_float(a) or a.is_constant or b.is_constant:
         return None
     b, a = sorted((b, a), key=lambda x: bounds(x).low)
-    require(bounds(a).is_finite and bounds(a).low >= -1, "both operands may be far below 0, where digits would cancel")
+    require(bounds(a).is_finite and bounds(a).low >= -2, "both operands may be far below 0, where digits would cancel")
     return a + op.Relu(b - a)

@@ -106,6 +106,13 @@ def test_an_input_may_be_nan_only_if_the_model_tests_it():
     assert not bounds_of(body, "z").may_be_nan
 
 
+def test_a_mask_that_becomes_a_bias_holds_only_0_and_1():
+    body = "h = MatMul(x, x) i = Sub(one, z) b = Mul(i, k) a = Add(h, b) y = Softmax(a)"
+    assert bounds_of(body, "z", k=LOWEST) == rkpatch.Bounds(0, 1, is_whole=True)
+    assert bounds_of(body, k=LOWEST).is_finite
+    assert not bounds_of(body, "z", k=-2.0).is_bounded
+
+
 def test_whole_numbers():
     assert bounds_of("f = Floor(x) g = Mul(f, k) y = Add(g, one)", k=3.0).is_whole
     assert not bounds_of("f = Floor(x) y = Div(f, k)", k=3.0).is_whole

@@ -57,6 +57,11 @@ def test_only_what_the_bounds_allow_is_fed(plugin):
     assert forced(plugin, model, "Sign", "return x / op.Abs(x)").rewrites
 
 
+def test_a_rule_may_rely_on_the_bounds(plugin):
+    model = model_of("s = Sigmoid(x) y = Clip(s, low, high)", low=-1.0, high=2.0)
+    assert forced(plugin, model, "Clip", "return x").rewrites
+
+
 def test_one_verdict_does_not_serve_two_nodes_whose_bounds_differ(plugin):
     model = model_of("a = Abs(x) p = Add(a, k) s = Sign(p) t = Sign(z) y = Add(s, t)", k=1.0)
     report = forced(plugin, model, "Sign", "return x / op.Abs(x)")
@@ -70,13 +75,14 @@ def test_one_verdict_does_not_serve_two_nodes_whose_large_weights_differ(plugin)
     assert ops_of(report.to_onnx()) == ["Gemm", "MatMul"]
 
 
-@pytest.mark.parametrize("shape", ["1", "1,4,8,8"])
+@pytest.mark.parametrize("shape", ["1,1,1,1", "1,4,8,8"])
 @pytest.mark.parametrize(
     "step",
     [
         "y = Floor(q)",
         "i = Cast<to=7>(q) y = Cast<to=1>(i)",
         "n = Neg(q) y = Ceil(n)",
+        "m = MaxPool<kernel_shape=[1,1]>(q) y = Floor(m)",
         "c = Less(q, one) y = Cast<to=1>(c)",
     ],
 )
@@ -104,6 +110,8 @@ def test_a_rewrite_may_not_push_a_value_out_of_the_domain_of_what_follows(plugin
 
 def test_a_rule_that_is_fitted_to_the_dataset_meets_only_its_range(plugin, tmp_path):
     np.save(tmp_path / "sample.npy", np.random.default_rng(0).uniform(1, 2, (1, 4, 8, 8)).astype(np.float32))
+    unfitted = forced(plugin, model_of("y = Abs(x)", f"{MAP} x"), "Abs", "return x", dataset=tmp_path / "sample.npy")
+    assert not unfitted.rewrites
     rule = "return x if x.range and x.range[0] > 0 else None"
     assert forced(plugin, model_of("y = Abs(x)", f"{MAP} x"), "Abs", rule, dataset=tmp_path / "sample.npy").rewrites
 
@@ -129,3 +137,38 @@ def test_check_rule_fails_a_rule_that_returns_zeros(declared):
 
     with pytest.raises(AssertionError, match=r"other values|off by"):
         check_rule(zeros, model_of("y = Softsign(x)", f"{MAP} x"))
+
+
+PASS = """
+@rkpatch.graph_pass(rkpatch.Stage.FINISH)
+def mine(job):
+    (node,) = [node for node in job.graph.nodes if node.op == "{}"]
+    with rkpatch.Builder(job.graph, node).active() as op:
+        x, *rest = node.inputs
+        result = {}
+    rkpatch.replace(node, result, op)
+
+@rkpatch.hookimpl
+def rkpatch_passes():
+    return [mine]
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "op", "formula"),
+    [
+        ("q = Div(x, k) y = Floor(q)", "Div", "x * (1 / rest[0].values)"),
+        ("c = GreaterOrEqual(x, k) y = Cast<to=1>(c)", "GreaterOrEqual", "op.Greater(x, *rest)"),
+        ("y = Round(x)", "Round", "op.Floor(x + 0.5)"),
+        (
+            "s = Sign(x) a = Add(x, m) p = Softmax(a) y = Add(s, p)",
+            "Sign",
+            "op.Where(op.Less(x, 0), op.constant(-1.0), 1.0)",
+        ),
+    ],
+)
+def test_a_pass_that_is_wrong_on_an_edge_input_is_dropped(body, op, formula, plugin):
+    model = model_of(body, f"{MAP} x", k=41.0, m=np.where(np.tri(8), 0, -1e9))
+    report = rkpatch.apply(model, target="onnx", plugin=plugin(PASS.format(op, formula)))
+    assert [dropped.name for dropped in report.dropped] == ["mine"]
+    assert "changes the model's outputs" in report.dropped[0].why

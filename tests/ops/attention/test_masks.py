@@ -83,3 +83,14 @@ def test_a_sample_with_a_row_that_is_masked_whole_refuses_no_model(hidden, tmp_p
     (got,), (wanted,) = (session(each).run(None, sample) for each in (result, model))
     assert np.isfinite(got).all()
     np.testing.assert_allclose(got[:, :, 1:], wanted[:, :, 1:], atol=1e-5)
+
+
+def test_a_fed_mask_does_not_block_the_where_of_the_next_layer():
+    layer = "v{0} = Where(C, s{0}, K) u{0} = Add(v{0}, m) p{0} = Softmax(u{0})"
+    body = f"s1 = MatMul(q, k) {layer.format(1)} s2 = MatMul(p1, s1) {layer.format(2)} y = Identity(p2)"
+    assert_fits(body, m=bias(CAUSAL), C=CAUSAL, K=-1e4, **SCORES)
+
+
+def test_an_idle_guard_goes_after_its_softmax_was_rewritten():
+    report = assert_fits(f"s = MatMul(q, k) u = Add(s, M) {GUARD}", "rk3566", M=bias(CAUSAL), FILLER=0.0, **SCORES)
+    assert "softmax_without_nan_guard" in {rule for rewrite in report.rewrites for rule in rewrite.rules}
