@@ -73,8 +73,8 @@ def rule(
     `domain` is that of a custom operator, or a list of such. `reference` computes that operator in NumPy, from its
     inputs by position and its attributes by name, so that the rule can be verified. An inexact rule states its
     `tolerance`, as a share of a channel's largest value; `dequantizes` says that its error only comes from
-    taking quantization out; the user must still accept it. One that is exact
-    but `needs_float` counts as inexact in a model to be quantized.
+    taking quantization out, which the user must still accept. One that is exact but `needs_float` counts as inexact
+    in a model to be quantized.
     """
     if not patterns or not all(isinstance(text, str) for text in patterns):
         raise TypeError('@rkpatch.rule needs the operator that it replaces, as in @rkpatch.rule("Softsign")')

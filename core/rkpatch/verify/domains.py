@@ -32,7 +32,7 @@ class Domain:
     high: float
     is_whole: bool
     sentinels: tuple[float, ...] = ()
-    is_divisor: bool = False  # an integer division by zero ends the process
+    is_divisor: bool = False  # an integer division by zero is an error
 
     def fit(self, numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
         """An array like `like`, filled over and over with the values of the domain that are nearest to `numbers`."""

@@ -79,7 +79,9 @@ class Baseline:
     def _edge_samples(self, last: Step, is_brief: bool) -> Iterator[tuple[str, Sample]]:
         """It `is_brief` for a large model that has kept every bit: the original runs only to explain a NaN."""
         near = self.samples if self._dataset else ()  # a pass may be fitted to the dataset's ranges
-        for name, sample in model_inputs.edge_samples(self.original.graph, self.samples[0], near):
+        cases = model_inputs.edge_samples(self.original.graph, self.samples[0], near)
+        is_static = all(value.is_static for value in last.computed.values())
+        for name, sample in cases if is_static else itertools.islice(cases, 1):  # a loud input may be a size
             if not is_brief or np.any(model_inputs.nan_shares(last.run(sample))):
                 yield name, sample
 

@@ -57,8 +57,8 @@ DETECTOR = make_model(
 
 @pytest.mark.parametrize("decision", ["Floor(m)", "Round(m)", "Cast<to=6>(m)", "Greater(m, z)", "QuantizeLinear(m, u)"])
 def test_rounding_that_a_step_amplifies_passes(decision, with_pass):
-    text = f"(float[64,1024] x) => (y) {{ m = Mul(x, k) d = {decision} y = Cast<to=1>(d) }}"
-    report = with_pass(make_model(text, k=50.0, z=20.0, u=1.0), 'change("Mul", lambda op, x: (x + 17.0) - 17.0)')
+    text = f"(float[64,1024] x) => (y) {{ m = Mul(x, k) z = Div(x, r) d = {decision} y = Cast<to=1>(d) }}"
+    report = with_pass(make_model(text, k=64.0, r=1 / 64, u=1.0), 'change("Mul", lambda op, x: (x + 17.0) - 17.0)')
     assert (report.verification.status, report.dropped) == ("passed", [])
     assert "original's indices and roundings" in report.verification.detail
 
