@@ -35,6 +35,12 @@ def test_networks_that_need_care(seed, target):
     assert trial(seed, target, LAYERS) == Outcome("right")
 
 
+@pytest.mark.parametrize(("seed", "target"), [(1685, "rk3568"), (1938, "rk3576")])
+def test_an_input_that_a_network_is_not_meant_for_refutes_nothing(seed, target):
+    """These are a mask of 0 and 1 with its sign turned, and an infinity that reaches a sum."""
+    assert trial(seed, target) == Outcome("right")
+
+
 if __name__ == "__main__":
     outcomes = {f"{seed} {target}": trial(seed, target, repeat=False) for seed, target in CASES}
     table = {case: outcome.unsupported for case, outcome in outcomes.items() if outcome.status == "declined"}

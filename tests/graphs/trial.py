@@ -57,7 +57,9 @@ def faults(reference, patched, named_samples, is_batched=False):
     """Each way in which `patched` is not the reference's network."""
     onnx.checker.check_model(patched, full_check=True)
     names = [value.name for value in patched.graph.output]
-    if names != [value.name for value in reference.model.graph.output]:
+    inputs = {value.name for value in reference.model.graph.input}
+    declared = [value.name for value in reference.model.graph.output]
+    if names not in (declared, [f"{name}_out" if name in inputs else name for name in declared]):  # as documented
         yield f"its outputs are {names}"
         return
     runner = session(patched, optimize=False)

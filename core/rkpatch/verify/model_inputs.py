@@ -103,8 +103,12 @@ def further_noise(dataset: Samples) -> list[Sample]:
     if sum(array.nbytes for array in noise.values()) > FEW_BYTES:
         return [noise]
     draws = [dataset.normalize(dataset.raw_noise(seed)) for seed in range(1, 4)]
-    mirrored = [{name: np.asarray(-x if x.dtype.kind == "f" else x) for name, x in draw.items()} for draw in draws]
+    mirrored = [{name: np.asarray(-x if _is_signal(x) else x) for name, x in draw.items()} for draw in draws]
     return [sample for pair in zip(draws, mirrored) for sample in pair]
+
+
+def _is_signal(noise: np.ndarray) -> bool:
+    return is_float(noise) and not np.isin(noise, (0, 1)).all()  # else it is a mask
 
 
 def edge_samples(graph: Graph, ordinary: Sample, near: Sequence[Sample] = ()) -> Iterator[tuple[str, Sample]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rkpatch.analysis import uses
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Value
 from rkpatch.ir.op_kinds import COMPARISONS, LAYOUT
@@ -20,7 +21,7 @@ from rkpatch.runtime.shaking import Shakes
 from rkpatch.verify import decisions
 
 HUGE = 1e30
-PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
+TAKE_MASKS = uses.LOCAL | uses.ABSORB_INFINITY | uses.ABSORB_ONE_SIGN | uses.IGNORE_INFINITY | {"Attention"}
 NAN_GUARDS = COMPARISONS | LAYOUT | {"IsInf", "IsNaN", "Shape", "Where"}
 
 Tensors = dict[str, Any]  # by name
@@ -117,11 +118,11 @@ class Run:
         return any((np.isfinite(peak) & (peak < HIDDEN)).any() for peak in peaks)
 
     def is_spoiled(self) -> bool:
-        """Whether the model is not meant for the sample: a NaN is not caught by a guard, or a product overflows."""
+        """Whether the model is not meant for the sample: a NaN is not caught by a guard, or a sum overflows."""
         peaks = {value: float(np.abs(array).max(initial=0)) for value, array in self._floats()}
         with_nan = {value for value, peak in peaks.items() if math.isnan(peak)}
         losers = {node.kind for value in with_nan for node in value.readers if with_nan.isdisjoint(node.writes)}
-        overflows = any(node.kind in PRODUCTS for value in peaks if peaks[value] > HUGE for node in value.readers)
+        overflows = any(node.kind not in TAKE_MASKS for value in peaks if peaks[value] > HUGE for node in value.readers)
         return overflows or any(value.is_output for value in with_nan) or not losers <= NAN_GUARDS
 
     def _floats(self) -> Iterator[tuple[Value, np.ndarray]]:
