@@ -37,7 +37,7 @@ from rkpatch.rewrite.journal import redirect, replace
 from rkpatch.rewrite.records import Rewrite
 from rkpatch.rewrite.rules import Rule, rule, rules_in
 from rkpatch.runtime.compare import TOLERANCE, deviation
-from rkpatch.runtime.execution import CannotRun, Sample, compute, run, stream
+from rkpatch.runtime.execution import CannotRun, Sample, as_function, compute, run, stream
 from rkpatch.runtime.ranges import measure_ranges
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.runtime.samples import noise

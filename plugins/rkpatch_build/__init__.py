@@ -1,7 +1,7 @@
-"""What all vendors' backends share: toolchains, their processes, calibration data, accuracy and the manifest."""
+"""What all vendors' backends share: toolchains, their processes, calibration data and the manifest."""
 
 import rkpatch
-from rkpatch_build.backend.input_files import TO_CHANNELS_LAST
+from rkpatch_build.backend.input_files import TO_CHANNELS_LAST, SampleSets
 from rkpatch_build.backend.interface import (
     Backend,
     Compiled,
@@ -13,7 +13,9 @@ from rkpatch_build.backend.interface import (
     Toolchain,
     Variant,
     all_backends,
+    mixes,
     usual_quantization,
+    wide_precision,
 )
 from rkpatch_build.commands import build_command, toolchain_commands
 from rkpatch_build.flags import FLAGS
@@ -23,6 +25,7 @@ from rkpatch_build.logs.diagnoses import (
     BUILD,
     NORMALIZED,
     OUT_OF_MEMORY,
+    REDUCE,
     WRITE_A_RULE,
     Diagnosis,
     Log,
@@ -33,10 +36,11 @@ from rkpatch_build.logs.diagnoses import (
 )
 from rkpatch_build.logs.log_parser import clean_log, last_error, last_exception, names_of, node_behind
 from rkpatch_build.logs.pattern_search import Facts
-from rkpatch_build.output.report import BuildReport
+from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
+from rkpatch_build.pipeline.compilation import Attempt, Compilation, Hooks
+from rkpatch_build.pipeline.configuration import Configuration
 from rkpatch_build.pipeline.steps import build
 from rkpatch_build.probe.small_graph_compiler import Bench
-from rkpatch_build.quantization.output_split import split_mixed_outputs
 from rkpatch_build.toolchain.environments import find_toolchains
 from rkpatch_build.toolchain.exit_status import Exit, problems_in
 from rkpatch_build.toolchain.process import run_driver, run_each, run_task
@@ -45,20 +49,27 @@ __all__ = [
     "APPLY",
     "BUILD",
     "NORMALIZED",
+    "REDUCE",
     "TO_CHANNELS_LAST",
     "WRITE_A_RULE",
+    "Attempt",
     "Backend",
     "Bench",
     "BuildReport",
+    "Compilation",
     "Compiled",
+    "Configuration",
     "Diagnosis",
     "Exit",
     "Facts",
     "Layer",
     "LayerError",
     "Log",
+    "OutputAccuracy",
     "Problem",
     "Release",
+    "Round",
+    "SampleSets",
     "Sighting",
     "Task",
     "Toolchain",
@@ -72,6 +83,7 @@ __all__ = [
     "is_blocked",
     "last_error",
     "last_exception",
+    "mixes",
     "names_of",
     "node_behind",
     "problems_in",
@@ -79,12 +91,13 @@ __all__ = [
     "run_each",
     "run_task",
     "usual_quantization",
+    "wide_precision",
 ]
 
 
 @rkpatch.hookimpl
-def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [split_mixed_outputs]
+def rkpatch_addhooks() -> list[object]:
+    return [Hooks]
 
 
 @rkpatch.hookimpl(trylast=True)

@@ -32,7 +32,6 @@ def _settings_as_typed(table: Any) -> Any:
 
 FLAGS = [
     _flag("algorithm", "Calibration algorithm: normal, mmse, ...", str, "NAME"),
-    _flag("min_cosine", "Use mixed precision to reach it.", float, "X"),
     _flag(
         "vendor_config", "Passed to `config`.", list[str], "KEY=VALUE", parse=_settings, from_recipe=_settings_as_typed
     ),

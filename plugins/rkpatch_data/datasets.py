@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -61,6 +62,15 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.samples(len(self))
+
+    def subset(self, indices: Iterable[int]) -> Dataset:
+        """The same dataset with only these samples."""
+        other = copy.copy(self)
+        other.entries = [self.entries[index] for index in indices]
+        return other
 
     def spread(self, most: int) -> list[int]:
         """The indices of up to `most` samples from all over the dataset."""

@@ -26,6 +26,7 @@ from rkpatch_build import (
     run_task,
 )
 from rkpatch_rknn import config, log_parser
+from rkpatch_rknn.calibration_edits import calibration_edits
 from rkpatch_rknn.diagnoses import FAULTY_RULE
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -33,6 +34,7 @@ PYTHON = ">=3.10,<3.13"
 # The toolkit imports pkg_resources without asking for setuptools, and OpenCV's usual build needs a desktop's libGL.
 PINS, LEFT_OUT = ("setuptools<81", "opencv-python-headless<4.12"), ("opencv-python",)
 QUANTIZED_DTYPES = {"int8": "w8a8", "int16": "w16a16i_dfp"}  # the other precisions have the toolkit's own names
+CALIBRATED = ("model.model", "model.data", "model.quantization.cfg")  # what hybrid_quantization_step2 takes
 MAX_RETRIES = 8
 
 
@@ -40,6 +42,7 @@ class Rknn2(Backend):
     name, suffix, package = "rknn2", ".rknn", "rknn-toolkit2"
     licence = "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE"
     algorithms = ("normal", "mmse", "kl_divergence", "gdq")
+    scales_per_channel = fuses_activations = clips = True
     releases = (
         Release("2.5.0", PYTHON, ("rknn-toolkit2==2.5.0", "onnx==1.18.0", "onnxruntime<1.27", *PINS), LEFT_OUT),
         Release("2.3.2", PYTHON, ("rknn-toolkit2==2.3.2", "onnx==1.16.1", "onnxruntime==1.18.1", *PINS), LEFT_OUT),
@@ -51,7 +54,9 @@ class Rknn2(Backend):
         return int(450e6 + max(6.5 * weight_bytes, calibrating))
 
     def compile(self, task: Task) -> Compiled:
-        request, disabled = _request(task), task.folder / "disabled_rules"
+        request, disabled = _request(task), task.log.with_name("disabled_rules")
+        if request["dataset"] and len(task.variants) == 1:  # the hybrid steps cannot make a dynamic model
+            request["edits"] = calibration_edits(task)
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:
@@ -64,6 +69,8 @@ class Rknn2(Backend):
             disabled.write_text(" ".join([*rules, faulty[0]]))
         _check_settings(ended)
         compiled = _read(ended, task)
+        compiled.settings = request["config"]
+        compiled.source = [task.folder / name for name in CALIBRATED] if request["edits"] else []
         compiled.notes = [
             f"the compiler's optimiser crashed in its rule {rule}, so that rule is disabled" for rule in rules
         ]
@@ -103,7 +110,9 @@ def _request(task: Task) -> dict[str, Any]:
     if len(task.variants) > 1:
         settings["dynamic_input"] = [[feed.shape for feed in variant.feeds] for variant in task.variants]
     dataset = None
-    if is_quantized(task.precision):
+    if task.is_prequantized:
+        settings["optimization_level"] = 2  # the third changes the model's own scales
+    elif is_quantized(task.precision):
         if not largest.calibration:
             raise UsageError(
                 "A dynamic model is calibrated at its largest shapes. Add samples of those to the dataset."
@@ -113,14 +122,13 @@ def _request(task: Task) -> dict[str, Any]:
         dataset = task.folder / "dataset.txt"
         lines = (" ".join(str(path.relative_to(task.folder)) for path in sample) for sample in largest.calibration)
         dataset.write_text("\n".join(lines) + "\n")
-    kept = [node for node in task.graph.nodes if node.name in set(task.raised)]
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
         "config": settings | dict(task.settings),
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",
-        "float16": [node.name for node in kept] + [value.name for node in kept for value in node.writes],
+        "edits": None,
         "trials": [
             {"inputs": sample, "result": path}
             for variant, paths in zip(task.variants, task.results)

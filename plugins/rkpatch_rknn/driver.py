@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import re
 import sys
@@ -14,7 +15,7 @@ import onnx
 from rknn.api import RKNN
 from rkpatch_serving import serve
 
-LAYOUT_OPERATORS = {"Concat", "Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
+KEEP_SCALE = {"Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
 
 
 def must(status: int, step: str) -> None:
@@ -34,44 +35,72 @@ def load(task: dict[str, Any]) -> Any:
 
 
 def build(task: dict[str, Any]) -> Any:
-    if not task["float16"]:
+    if not task["edits"]:
         rknn = load(task)
         must(rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"]), "build")
         return rknn
-    stem = Path(task["model"]).stem
-    calibrated, edited = Path(f"{stem}.quantization.cfg"), Path("mixed_precision.cfg")
-    if not calibrated.exists():  # an earlier attempt's calibration is reused
-        first = load(task)
-        must(first.hybrid_quantization_step1(dataset=task["dataset"]), "hybrid_quantization_step1")
-        first.release()
-        del first
     from ruamel.yaml import YAML
 
-    yaml = YAML(typ="safe")  # the round-trip kind rounds the scales, which the toolkit refuses
-    settings = yaml.load(calibrated)
-    tensors = float16_tensors(onnx.load(f"{stem}.model", load_external_data=False).graph, set(task["float16"]))
-    chosen = {name: "float16" for name in tensors if name in settings["quantize_parameters"]}
-    settings["custom_quantize_layers"] = {**(settings["custom_quantize_layers"] or {}), **chosen}
-    yaml.dump(settings, edited)
+    first = load(task)
+    must(first.hybrid_quantization_step1(dataset=task["dataset"]), "hybrid_quantization_step1")
+    first.release()
+    del first
+    stem = Path(task["model"]).stem
+    yaml, path = YAML(typ="safe"), Path(f"{stem}.quantization.cfg")  # the round-trip kind rounds the scales
+    settings = yaml.load(path)
+    edit(settings, outline(f"{stem}.model"), task["edits"])
+    yaml.dump(settings, path)
+    gc.collect()
     rknn = RKNN(verbose=True)
-    must(rknn.hybrid_quantization_step2(f"{stem}.model", f"{stem}.data", str(edited)), "hybrid_quantization_step2")
+    must(rknn.hybrid_quantization_step2(f"{stem}.model", f"{stem}.data", str(path)), "hybrid_quantization_step2")
     return rknn
 
 
-def float16_tensors(graph: Any, wanted: set[str]) -> list[str]:
-    """The toolkit's own tensors for the wanted names. It adds suffixes to names, and inserts layout operators."""
+def outline(path: str) -> Any:
+    """The toolkit's own graph, less its weights."""
+    graph = onnx.load(path, load_external_data=False).graph
+    return onnx.GraphProto(node=graph.node, output=graph.output)
 
-    def is_ours(name: str) -> bool:
-        return name in wanted or any(name[: cut.start()] in wanted for cut in re.finditer(r"[-_#]2?[a-z]", name))
 
-    outputs = {value.name for value in graph.output}
+def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
+    ranges = settings["quantize_parameters"]
+    owners = [owner(node.name, edits["owners"]) for node in graph.node]
+    wide = {name: edits["dtype"] for name in raised_tensors(graph, owners, set(edits["raised"])) if name in ranges}
+    settings["custom_quantize_layers"] = {**(settings["custom_quantize_layers"] or {}), **wide}
+    inner = {
+        (name, ours) for node, ours in zip(graph.node, owners) for name in node.input if node.op_type not in KEEP_SCALE
+    }
+    clipped: dict[str, list[float]] = {}
+    for node, ours in zip(graph.node, owners):
+        for name in filter(ranges.__contains__, node.output):
+            if node.op_type in KEEP_SCALE or node.op_type == "MaxPool":
+                before, own = ranges.get(node.input[0]), ranges[name]
+                is_same = before and (before["ori_min"], before["ori_max"]) == (own["ori_min"], own["ori_max"])
+                shares = is_same and clipped.get(node.input[0])
+            else:
+                shares = (name, ours) not in inner and edits["clipping"].get(ours)
+            if shares and name not in wide:
+                clipped[name] = shares
+                for end, share in zip(("min", "max"), shares):
+                    ranges[name][end] = [value * share for value in ranges[name][end]]
+
+
+def owner(name: str, owners: dict[str, str]) -> str | None:
+    """Our node that one of the toolkit's comes from. It adds suffixes to names."""
+    starts = [name[: mark.start()] for mark in re.finditer(r"#|[-_]2?[a-zA-Z]|$", name)]
+    return next((owners[start] for start in reversed(starts) if start in owners), None)
+
+
+def raised_tensors(graph: Any, owners: list[str | None], raised: set[str]) -> list[str]:
+    """To name a tensor widens the node that writes it. One that only moves data is as wide as its input."""
     chosen: dict[str, None] = {}
-    for node in graph.node:
-        follows = node.op_type in LAYOUT_OPERATORS and any(name in chosen for name in node.input)
-        if follows or any(map(is_ours, [node.name, *node.output])):
+    for node, ours in zip(graph.node, owners):
+        follows = node.op_type in KEEP_SCALE or ours is None
+        if any(name in chosen for name in node.input) if follows else ours in raised:
             chosen.update(dict.fromkeys(node.output))
-    conversions = [node for node in graph.node if node.op_type == "exDataConvert"]
     # The toolkit places the conversions at graph inputs and outputs itself, and knows each by its outer name.
+    outputs = {value.name for value in graph.output}
+    conversions = [node for node in graph.node if node.op_type == "exDataConvert"]
     inner = {name for node in conversions for name in (node.input if node.output[0] in outputs else node.output)}
     return [name for name in chosen if name not in inner]
 

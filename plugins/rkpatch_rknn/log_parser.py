@@ -12,7 +12,9 @@ from rkpatch_build import Layer, LayerError, names_of, node_behind
 TABLE = "Network Layer Information Table"
 WEIGHTS_TABLE = "Const Tensor Information Table"
 WEIGHT = re.compile(r"\] (\d+) .*\| .* (0x\w+) *$", re.MULTILINE)
-LAYER = re.compile(r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?\s\w*:(.*?) *$", re.MULTILINE)
+LAYER = re.compile(
+    r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?(\d+)\s+\w*:(.*?) *$", re.MULTILINE
+)
 IO_OPERATORS = ("InputOperator", "OutputOperator")
 ANALYSIS = re.compile(r"^\[(\w+)\] +(.+?) +(-?\d\.\d+) \|", re.MULTILINE)
 PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)", re.MULTILINE)
@@ -25,8 +27,8 @@ def read_layers(log: str) -> tuple[list[Layer], dict[str, str]]:
     for number, size in WEIGHT.findall(table.partition(WEIGHTS_TABLE)[2]):
         weights[number] += int(size, 16)
     rows = [
-        Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number])
-        for number, op, dtype, device, cycles, name in LAYER.findall(table)
+        Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number], int(kilobytes) * 1024)
+        for number, op, dtype, device, cycles, kilobytes, name in LAYER.findall(table)
     ]
     return [row for row in rows if row.op not in IO_OPERATORS], {
         row.name: row.dtype for row in rows if row.op in IO_OPERATORS

@@ -60,8 +60,11 @@ def compute(
     return dict(stream(wanted, known, stand_in))
 
 
-def as_function(wanted: Sequence[Value], fed: Sequence[Value]) -> Callable[[Arrays], list[Any]]:
-    """`compute` for many feeds of the same types and shapes. Where one session runs all the nodes, it is reused."""
+def as_function(wanted: Sequence[Value], fed: Sequence[Value], threads: int = 0) -> Callable[[Arrays], list[Any]]:
+    """`compute` for many feeds of the same types and shapes. Where one session runs all the nodes, it is reused.
+
+    That session has `threads` threads; 0 is one for each core.
+    """
     nodes = upstream(wanted, set(fed))
     sessions: list[tuple[Any, dict[str, Any]]] = []
     outputs = [value for value in dict.fromkeys(wanted) if value.producer and value not in fed]
@@ -77,9 +80,10 @@ def as_function(wanted: Sequence[Value], fed: Sequence[Value]) -> Callable[[Arra
             try:
                 if not sessions:
                     model, named_feeds = _as_model(nodes, inputs, outputs)
-                    sessions.append((_session(model, named_feeds), named_feeds))
-                session, named_feeds = sessions[0]
-                known |= zip(outputs, session.run(None, named_feeds | {v.name: x for v, x in inputs.items()}))
+                    weights = {name: named_feeds[name] for name in named_feeds.keys() - {v.name for v in inputs}}
+                    sessions.append((_session(model, named_feeds, threads), weights))
+                session, weights = sessions[0]
+                known |= zip(outputs, session.run(None, weights | {v.name: x for v, x in inputs.items()}))
                 return [value.values if value.is_constant else known[value] for value in wanted]
             except Exception:  # `compute` finds the node at fault, and another way to run it
                 is_plain = False
@@ -255,7 +259,7 @@ def _as_model(nodes: list[Node], feeds: Arrays, outputs: list[Value]) -> tuple[o
     return model, {value.name: array for value, array in feeds.items()}
 
 
-def _session(model: onnx.ModelProto, feeds: dict[str, Any]) -> Any:
+def _session(model: onnx.ModelProto, feeds: dict[str, Any], threads: int = 0) -> Any:
     import onnxruntime  # here, so that commands that run no model start quickly
 
     onnxruntime.set_default_logger_severity(4)
@@ -265,6 +269,7 @@ def _session(model: onnx.ModelProto, feeds: dict[str, Any]) -> Any:
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")
+    options.intra_op_num_threads = threads
     if sum(getattr(array, "nbytes", 0) for array in feeds.values()) < 1 << 16 and len(model.graph.node) < 16:
         options.intra_op_num_threads = 1  # starting threads would cost more than the work
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

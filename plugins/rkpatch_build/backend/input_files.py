@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,8 @@ import numpy as np
 import rkpatch
 from rkpatch import Builder, Graph, Job, Sample, Variable, redirect
 from rkpatch_build.backend.interface import Backend, Variant
-from rkpatch_data import Feed, dataset_of
+from rkpatch_data import Dataset, Feed, dataset_of
 
-ACCURACY_SAMPLES = 20  # samples on which accuracy is measured
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
 
@@ -24,43 +25,43 @@ def feeds_of(job: Job) -> list[Feed]:
     return [dataclasses.replace(feeds[value.name], dtype=value.dtype) for value in job.graph.inputs]
 
 
-def trial_samples(job: Job) -> list[int | None]:
-    """Indices into the dataset; None stands for noise."""
-    return list(dataset_of(job).spread(ACCURACY_SAMPLES)) or [None]
+@dataclass(frozen=True)
+class SampleSets:
+    """The samples for one set of input shapes."""
 
+    calibration: Dataset
+    trials: Dataset  # to run in the simulator; noise, if it is empty
 
-def raw_sample(job: Job, index: int | None) -> Sample:
-    return job.noise if index is None else dataset_of(job).raw(index)
+    def raw_trials(self) -> Iterator[Sample]:
+        return map(self.trials.raw, range(len(self.trials))) if self.trials else iter([self.trials.noise])
 
 
 def write_input_files(
-    backend: Backend, graph: Graph, jobs: Sequence[Job], model: Path, calibrates: bool
+    backend: Backend, graph: Graph, jobs: Sequence[Job], samples: Sequence[SampleSets], model: Path
 ) -> tuple[Graph, list[Variant]]:
     """Write the graph to `model`, and the samples of each job beside it."""
     adapted = _with_nchw_inputs(graph, jobs[0]) if backend.normalizes else graph
     rkpatch.save(adapted, model)
     return adapted, [
-        _write_samples(job, model.with_name(f"samples{index}"), calibrates, backend.normalizes)
-        for index, job in enumerate(jobs)
+        _write_samples(job, sets, model.with_name(f"samples{index}"), backend.normalizes)
+        for index, (job, sets) in enumerate(zip(jobs, samples))
     ]
 
 
-def _write_samples(job: Job, folder: Path, calibrates: bool, is_adapted: bool) -> Variant:
+def _write_samples(job: Job, samples: SampleSets, folder: Path, is_adapted: bool) -> Variant:
     """Write the samples one at a time, under plain names, in the layout that the compiler sees."""
     folder.mkdir()
-    feeds, trials, files = feeds_of(job), trial_samples(job), {}
-    for index in range(len(job.dataset)) if calibrates else trials:
-        job.progress(f"Preparing sample {(index or 0) + 1} of {len(job.dataset) or 1}")
-        sample = raw_sample(job, index)
-        files[index] = [folder / f"{index}_{position}.npy" for position in range(len(feeds))]
+    feeds, files, count = feeds_of(job), [], len(samples.calibration)
+    for index, sample in enumerate(chain(map(samples.calibration.raw, range(count)), samples.raw_trials())):
+        job.progress(f"Preparing sample {index + 1} of {count + (len(samples.trials) or 1)}")
+        files.append([folder / f"{index}_{position}.npy" for position in range(len(feeds))])
         for feed, path in zip(feeds, files[index]):
             array = sample[feed.name]
             array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and _is_channels_last(feed, job) else array
             is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
             np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))
-    calibration = list(files.values()) if calibrates else []
     compiled = [_as_compiled(feed, job) for feed in feeds] if is_adapted else feeds
-    return Variant(compiled, calibration, [files[index] for index in trials])
+    return Variant(compiled, files[:count], files[count:])
 
 
 def _with_nchw_inputs(graph: Graph, job: Job) -> Graph:

@@ -18,6 +18,16 @@ def usual_quantization(target: Target) -> str | None:
     return next(filter(is_quantized, target.precisions), None)
 
 
+def wide_precision(target: Target) -> str | None:
+    """The precision for the layers, or the model, that 8 bits do not suit."""
+    return next((name for name in target.precisions if name in ("fp16", "int16", "dfp16")), None)
+
+
+def mixes(target: Target, precision: str) -> bool:
+    """Whether single layers of a model in this precision can be wide."""
+    return precision in target.settings.get("raisable", ()) and wide_precision(target) is not None
+
+
 @dataclass(frozen=True)
 class Release:
     """One version of a toolchain, with the pins that make it work."""
@@ -57,17 +67,20 @@ class Task:
     target: Target
     precision: str
     toolchain: Toolchain
-    folder: Path  # scratch, and the same for each attempt at one model
+    folder: Path  # scratch
     log: Path  # to append to
     seconds: float
     progress: Progress
     algorithm: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    raised: Sequence[str] = ()  # nodes to keep in float16 (mixed precision)
+    raised: Sequence[str] = ()  # nodes to keep in 16 bits (mixed precision)
     takes_batches: bool = False  # whether the model is correct for any batch size
     diagnoses: Sequence[Diagnosis] = ()
     measures_layers: bool = False  # whether to fill in `layer_errors`, if the toolkit can
     is_probe: bool = False  # whether the result must be valid for every precision
+    # By tensor: the share to keep of the lowest and of the highest value that calibration finds.
+    clipping: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    is_prequantized: bool = False  # whether the model has scales of its own, and needs no calibration
 
     @property
     def results(self) -> list[list[Path]]:
@@ -97,6 +110,7 @@ class Layer:
     dtype: str
     cycles: int = 0
     weight_bytes: int = 0
+    read_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -122,6 +136,8 @@ class Compiled:
     unquantized: Path | None = None  # the first trial's result before quantization, if the toolkit can give it
     layer_errors: list[LayerError] = field(default_factory=list)
     peak_bytes: int = 0
+    source: list[Path] = field(default_factory=list)  # files beside the model that compile to the same with no dataset
+    settings: dict[str, Any] = field(default_factory=dict)  # the keywords that the compiler was configured with
 
 
 class Backend(abc.ABC):
@@ -138,6 +154,9 @@ class Backend(abc.ABC):
     joins_shapes: ClassVar[bool] = True  # whether one file can serve several input shapes
     feeds_batches: ClassVar[bool] = False  # whether it calibrates on many samples at once
     rehearses: ClassVar[bool] = False  # whether `compile_each` skips writing the file
+    scales_per_channel: ClassVar[bool] = False  # whether each output channel's weights have a scale of their own
+    fuses_activations: ClassVar[bool] = False  # whether no activation rounds its input, or only Relu and Clip
+    clips: ClassVar[bool] = False  # whether it follows a task's `clipping`
     float_error: ClassVar[float] = 0.05  # the relative error that its simulator may have before quantization
 
     @abc.abstractmethod

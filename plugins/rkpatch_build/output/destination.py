@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import rkpatch
-from rkpatch_build.output import kit_folder
+from rkpatch_build.output import folders
 from rkpatch_build.output.report import BuildReport, Built
 
 
@@ -21,6 +21,7 @@ class CompiledFile:
     path: Path  # a folder, for a kit
     built: Built
     manifest: dict[str, Any]
+    source: Sequence[Path]  # what compiles to it again
 
 
 class Destination:
@@ -31,6 +32,7 @@ class Destination:
         self.path, self.inputs, self._log = path, inputs, _beside(path, ".log")
         for written in (_beside(path, ".json"), self._log):
             rkpatch.check_destination(written, inputs)
+        folders.check_place(_beside(path, ".source"), inputs)
 
     def write_log(self, log: Path, report: BuildReport) -> None:
         if log.exists():
@@ -43,6 +45,7 @@ class Destination:
             if file.path.is_dir():
                 report.warnings += self._write_kit(file, f"model{suffix}")
             else:
+                report.warnings += self._write_source(file)
                 self._write_model(file)
         report.output = ", ".join(file.built.file for file in files)
 
@@ -50,17 +53,26 @@ class Destination:
         path = Path(file.built.file)
         rkpatch.check_destination(manifest := _beside(path, ".json"), self.inputs)
         with rkpatch.atomic_write(manifest) as sink:  # it appears only after its model
-            sink.write(_as_json(file.manifest | {"sha256": kit_folder.sha256(file.path)}))
+            sink.write(_as_json(file.manifest | {"sha256": folders.sha256(file.path)}))
             self._copy(file.path, path)
         file.built.manifest = str(manifest)
+
+    def _write_source(self, file: CompiledFile) -> list[str]:
+        """Returns warnings."""
+        (draft := file.path.with_name("source")).mkdir()
+        for path in file.source:
+            (draft / path.name).hardlink_to(path)
+        (draft / "contents.json").write_bytes(_as_json({"files": folders.contents(draft)}))
+        file.built.source = str(folder := _beside(Path(file.built.file), ".source"))
+        return folders.swap_in(draft, folder, "contents", self.inputs)
 
     def _write_kit(self, file: CompiledFile, product: str) -> list[str]:
         """`product` is the file that the kit's script writes. Returns warnings."""
         path = Path(file.built.file)
         kit = _beside(path, ".kit")
-        manifest = file.manifest | {"sha256": None, "files": kit_folder.contents(file.path)}
+        manifest = file.manifest | {"sha256": None, "files": folders.contents(file.path)}
         (file.path / f"{product}.json").write_bytes(_as_json(manifest))
-        warnings = kit_folder.swap_in(file.path, kit, product, self.inputs)
+        warnings = folders.swap_in(file.path, kit, product, self.inputs)
         if path.exists():
             warnings.append(f"{path} is from an earlier build, and does not belong to this kit.")
         file.built.file, file.built.manifest = str(kit), str(kit / f"{product}.json")

@@ -9,13 +9,15 @@ from typing import Any
 from rkpatch import Job
 from rkpatch_build.backend.input_files import feeds_of
 from rkpatch_build.backend.interface import Backend, Compiled
-from rkpatch_build.output.report import BuildReport
+from rkpatch_build.output.report import BuildReport, Built
 from rkpatch_data import Feed, dataset_of
 
 MANIFEST_FORMAT = 1
 
 
-def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: BuildReport) -> dict[str, Any]:
+def manifest(
+    backend: Backend, jobs: Sequence[Job], compiled: Compiled, built: Built, report: BuildReport
+) -> dict[str, Any]:
     """What a board's program must know."""
     job = jobs[0]
 
@@ -36,10 +38,18 @@ def manifest(backend: Backend, jobs: Sequence[Job], compiled: Compiled, report: 
         "target": report.target,
         "toolchain": job.target.toolchain,
         "toolkit_version": report.toolkit_version,
-        "precision": report.precision,
+        "precision": built.precision,
         "normalized_by": "the model" if backend.normalizes else "the program",
         "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
         "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
         "changes": job.report.interface,
+        "compiler_settings": compiled.settings,
+        "precision_shares": built.precision_shares,
+        "kept_layers": built.raised,
+        "rewrites": built.rewrites,
+        "samples": built.samples,
+        "held_out": built.held_out,
+        "accuracy": [dataclasses.asdict(output) for output in built.accuracy],
+        "rounds": [dataclasses.asdict(each) for each in built.rounds],
     }

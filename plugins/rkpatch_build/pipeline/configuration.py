@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 
 from rkpatch import Options, Registry, Target, UsageError, is_quantized, suggest
 from rkpatch_build.backend.interface import Backend, Toolchain, backend_for, usual_quantization
@@ -20,7 +21,14 @@ class Configuration:
     target: Target
     backend: Backend
     precision: str
-    toolchain: Toolchain
+    is_prequantized: bool = False  # whether the model is built with scales of its own
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        """Where the compiler is. It is looked for last, so that a wrong option is named before a missing compiler."""
+        if self.backend.writes_kit:
+            return external_toolchain(self.target)
+        return choose_toolchain(self.backend, self.options.toolkit_version)
 
 
 def configure(options: Options, partial: bool) -> Configuration:
@@ -29,10 +37,11 @@ def configure(options: Options, partial: bool) -> Configuration:
     backend = backend_for(target, registry)
     precision = _choose_precision(target, options)
     _check_options(options, backend, precision)
-    toolchain = external_toolchain(target) if backend.writes_kit else choose_toolchain(backend, options.toolkit_version)
     is_batched = target.calibrates_in_batches and backend.feeds_batches and is_quantized(precision)
     target = dataclasses.replace(target, calibrates_in_batches=is_batched)
-    return Configuration(options, partial, registry, target, backend, precision, toolchain)
+    config = Configuration(options, partial, registry, target, backend, precision)
+    registry.hook.rkpatch_check_build(config=config)
+    return config
 
 
 def _choose_precision(target: Target, options: Options) -> str:
@@ -45,16 +54,12 @@ def _choose_precision(target: Target, options: Options) -> str:
 
 
 def _check_options(options: Options, backend: Backend, precision: str) -> None:
-    algorithm, min_cosine = options.algorithm, options.min_cosine
+    algorithm = options.algorithm
     if algorithm is not None and algorithm not in backend.algorithms:
         raise UsageError(f"{backend.name} has no algorithm {algorithm}{suggest(algorithm, backend.algorithms)}.")
     if algorithm is not None and not is_quantized(precision):
         raise UsageError(
             "--algorithm is for calibration. Give a --dataset and a quantized --precision, or leave it out."
         )
-    if min_cosine is not None and not 0 < min_cosine <= 1:
-        raise UsageError(f"--min-cosine must be above 0 and at most 1, such as 0.99, not {min_cosine}.")
-    if min_cosine is not None and backend.writes_kit:
-        raise UsageError(f"--min-cosine needs a simulator, and rkpatch cannot run {backend.package}. Leave it out.")
     if not options.timeout > 0:
         raise UsageError(f"--timeout is in seconds, and must be above 0, not {options.timeout}.")

@@ -13,20 +13,15 @@ import onnx
 
 import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Unfit, UsageError, is_quantized
-from rkpatch_build.backend.input_files import write_input_files
-from rkpatch_build.backend.interface import Task
-from rkpatch_build.logs.diagnoses import all_diagnoses
+from rkpatch_build.backend.interface import mixes, wide_precision
 from rkpatch_build.output.destination import CompiledFile, Destination
+from rkpatch_build.output.file_size import file_size_notes
 from rkpatch_build.output.manifest import manifest
 from rkpatch_build.output.report import BuildReport, Built
-from rkpatch_build.pipeline.compile_loop import compile_and_measure
+from rkpatch_build.pipeline.compilation import Compilation
 from rkpatch_build.pipeline.configuration import Configuration, configure
 from rkpatch_build.pipeline.dynamic_shapes import shared_graph
-from rkpatch_build.quantization.mixed_precision import supports_mixed_precision
-from rkpatch_build.quantization.output_split import split_mixed_outputs
 from rkpatch_build.toolchain import memory
-
-DOUBTFUL_COSINE = 0.98
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -71,14 +66,15 @@ def _build(
     destination: Destination,
     progress: Progress,
 ) -> BuildReport:
-    _check_memory_before_patching(config, model)
+    version = config.toolchain.version
+    _check_memory_before_patching(config, model, version)
 
     jobs = _patch(config, model, input_shape, progress)
     report = _start_report(config, jobs)
     plan = _plan_files(config, jobs, destination.path, report)
     with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
         log = Path(scratch, "log")
-        files = _compile_files(config, plan, log, report, progress)
+        files = _compile_files(config, plan, log, report)
         destination.write_log(log, report)
         if files and (config.partial or (report.ok and not report.problems)):
             jobs[0].save_companions(destination.path, destination.inputs)  # first: no model is there without them
@@ -90,11 +86,11 @@ def _build(
     return report
 
 
-def _check_memory_before_patching(config: Configuration, model: ModelSource) -> None:
+def _check_memory_before_patching(config: Configuration, model: ModelSource, version: str) -> None:
     """Patching a large model takes long, so stop now if the compiler cannot even load its weights."""
     if not config.options.ignore_memory:
         name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
-        report = BuildReport("build", name, config.target.name, config.toolchain.version, precision=config.precision)
+        report = BuildReport("build", name, config.target.name, version, precision=config.precision)
         memory.require_enough(config.backend, rkpatch.load(model), 0, report)
 
 
@@ -104,8 +100,8 @@ def _patch(
     """Patch the model once for each set of input shapes."""
     shape_sets = [input_shape] if isinstance(input_shape, Mapping) else list(input_shape) or [{}]
     skip = list(config.options.skip)
-    if supports_mixed_precision(config.target, config.precision):
-        skip.append(split_mixed_outputs.name)  # such outputs stay whole, in float16
+    if mixes(config.target, config.precision) and wide_precision(config.target) == "fp16":
+        skip.append("split_mixed_outputs")  # such outputs stay whole, in float16
     options = config.options.replace(
         precision=config.precision, skip=skip, dataset_has_other_shapes=len(shape_sets) > 1
     )
@@ -145,56 +141,36 @@ def _plan_files(config: Configuration, jobs: Sequence[Job], path: Path, report: 
 
 
 def _compile_files(
-    config: Configuration, plan: Sequence[PlannedFile], log: Path, report: BuildReport, progress: Progress
+    config: Configuration, plan: Sequence[PlannedFile], log: Path, report: BuildReport
 ) -> list[CompiledFile]:
     """Compile each in a scratch folder beside the log. Without --partial, stop at the first that fails."""
     files = []
-    for number, planned in enumerate(plan):
+    for planned in plan:
         samples = _count_calibration_samples(config, planned)
         if not config.options.ignore_memory:
             memory.require_enough(config.backend, planned.jobs[0].graph, samples, report)
-        task = _prepare_task(config, planned, log.with_name(str(number)), log, progress)
-        built = Built(str(planned.path), [{v.name: list(v.shape) for v in job.graph.inputs} for job in planned.jobs])
-        report.builds.append(built)
-        compiled = compile_and_measure(config.backend, task, planned.jobs, built, config.options.min_cosine)
+        shapes = [{value.name: list(value.shape) for value in job.graph.inputs} for job in planned.jobs]
+        report.builds.append(built := Built(str(planned.path), shapes, precision=config.precision))
+        compilation = Compilation(planned.graph, planned.jobs, built, config, log)
+        compiled = config.registry.hook.rkpatch_compile(compilation=compilation)
+        built.notes += file_size_notes(built, planned.graph)
+        report.precision = report.builds[0].precision
         if compiled.layer_errors:
             report.extra |= {"layer_errors": compiled.layer_errors, "layer_errors_from": "the vendor's simulator"}
         if compiled.file:
-            files.append(CompiledFile(compiled.file, built, manifest(config.backend, planned.jobs, compiled, report)))
+            facts = manifest(config.backend, planned.jobs, compiled, built, report)
+            files.append(CompiledFile(compiled.file, built, facts, compiled.source))
         if built.problems and not config.partial:
             break
     return files
 
 
 def _count_calibration_samples(config: Configuration, planned: PlannedFile) -> int:
-    if not is_quantized(config.precision):
+    if not is_quantized(config.precision) or config.is_prequantized:
         return 0
     if not (samples := max(len(job.dataset) for job in planned.jobs)):
         raise UsageError(f"No sample of the dataset has the shapes of {planned.path}. Add some, or use pictures.")
     return samples
-
-
-def _prepare_task(config: Configuration, planned: PlannedFile, folder: Path, log: Path, progress: Progress) -> Task:
-    """Write the model and its samples into `folder`, and describe them for the backend."""
-    calibrates, model = is_quantized(config.precision), folder / "model.onnx"
-    graph, variants = write_input_files(config.backend, planned.graph, planned.jobs, model, calibrates)
-    return Task(
-        model=model,
-        graph=graph,
-        variants=variants,
-        target=config.target,
-        precision=config.precision,
-        toolchain=config.toolchain,
-        folder=folder,
-        log=log,
-        seconds=config.options.timeout,
-        progress=progress,
-        algorithm=config.options.algorithm,
-        settings=config.options.vendor_config or {},
-        takes_batches=all(job.report.extra.get("holds_for_any_batch") for job in planned.jobs),
-        diagnoses=all_diagnoses(config.registry),
-        measures_layers=config.options.measure_layers and calibrates,
-    )
 
 
 def _set_verdict(config: Configuration, report: BuildReport) -> None:
@@ -209,10 +185,5 @@ def _set_verdict(config: Configuration, report: BuildReport) -> None:
         report.next_step = f"Where you have {backend.package} {report.toolkit_version}, run: python {script}"
     elif report.ok:
         report.verdict = f"Built for {report.target}."
-        if any(output.worst_cosine < DOUBTFUL_COSINE for built in report.builds for output in built.accuracy):
-            remedy = (
-                "--min-cosine" if supports_mixed_precision(config.target, report.precision) else "A wider --precision"
-            )
-            report.next_step = f"An output's cosine is below {DOUBTFUL_COSINE}. {remedy} trades speed for accuracy."
     if not report.ok and report.log:
         report.next_step = f"{report.next_step} The compiler's log is {report.log}".strip()

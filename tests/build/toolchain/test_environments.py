@@ -72,6 +72,6 @@ def test_a_third_party_adds_a_vendor(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("RKPATCH_COPIER_PYTHON", sys.executable)
     report = cli(*command).json
     assert (report["verdict"], report["toolkit_version"]) == ("Built for mychip.", np.__version__)
-    assert {path.name for path in tmp_path.glob("out*")} == {"out.bin", "out.bin.json", "out.bin.log"}
+    assert {path.name for path in tmp_path.glob("out*")} == {"out.bin", "out.bin.json", "out.bin.log", "out.bin.source"}
     digest = hashlib.sha256((tmp_path / "out.bin").read_bytes()).hexdigest()
     assert json.loads((tmp_path / "out.bin.json").read_text())["sha256"] == digest

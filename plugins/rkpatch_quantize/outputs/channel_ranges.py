@@ -84,16 +84,3 @@ def measuring_samples(job: Job) -> Iterable[Sample]:
     """Noise is enough without a dataset: keeping channels apart is right whatever their ranges."""
     dataset = job.dataset
     return job.samples_to_fit(SAMPLES) if dataset else [dataset.normalize(dataset.raw_noise())]
-
-
-def noisiest_first(graph: Graph, samples: Iterable[Sample]) -> list[Value]:
-    """The computed tensors, by how much of their signal one 8-bit scale would lose."""
-    floats = [v for node in graph.nodes for v in node.writes if v.known_dtype is not None and v.dtype.kind == "f"]
-    low, high, power = (dict.fromkeys(floats, 0.0) for _ in range(3))
-    for sample in samples:
-        for value, array in rkpatch.stream(floats, {value: sample[value.name] for value in graph.inputs}):
-            low[value], high[value] = min(low[value], array.min()), max(high[value], array.max())
-            power[value] += float(np.square(array, dtype=np.float64).mean())
-    return sorted(
-        floats, key=lambda value: -np.nan_to_num(float(high[value] - low[value]) ** 2 / (power[value] + 1e-30))
-    )

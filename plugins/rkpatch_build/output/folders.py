@@ -1,4 +1,4 @@
-"""Replace an earlier kit's folder in one step, and keep the files that the user added to it."""
+"""Replace a folder that an earlier build wrote in one step, and keep the files that the user added to it."""
 
 from __future__ import annotations
 
@@ -20,53 +20,59 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def contents(kit: Path) -> dict[str, str]:
+def contents(folder: Path) -> dict[str, str]:
     """For the manifest, by which the next build tells its own files from the user's."""
-    return {path.relative_to(kit).as_posix(): sha256(path) for path in sorted(kit.rglob("*")) if path.is_file()}
+    return {path.relative_to(folder).as_posix(): sha256(path) for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
-def swap_in(source: Path, kit: Path, product: str, inputs: Collection[Path]) -> list[str]:
-    """`product` is the file that the kit's script writes. Returns warnings."""
-    place = kit.resolve()
+def check_place(folder: Path, inputs: Collection[Path]) -> None:
+    place = folder.resolve()
     if place.exists() and not place.is_dir():
-        raise UsageError(f"{kit} is not a folder. Move it, or choose another output.")
+        raise UsageError(f"{folder} is not a folder. Move it, or choose another output.")
     for path in inputs:
         if path.resolve().is_relative_to(place):
-            raise UsageError(f"The input {path} is in {kit}, which this build replaces. Choose another output.")
+            raise UsageError(f"The input {path} is in {folder}, which this build replaces. Choose another output.")
+
+
+def swap_in(source: Path, folder: Path, product: str, inputs: Collection[Path]) -> list[str]:
+    """`product` is the file that a script in the folder writes; `product`.json lists its files. Returns warnings."""
+    check_place(folder, inputs)
+    place = folder.resolve()
     names = (place.with_name(f"{place.name}.old{number}") for number in itertools.count(1))
     old = next(name for name in names if not os.path.lexists(name))  # in plain view, should this run be killed
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".rkpatch-", dir=place.parent) as scratch:
-            draft = shutil.copytree(source, Path(scratch, "kit"))
+            draft = shutil.copytree(source, Path(scratch, "folder"))
             if replaces := place.exists():
                 shutil.copymode(place, draft)  # a private folder stays private
                 place.rename(old)
             draft.rename(place)
         if replaces:
-            _remove_own_files(old, product)
-            _carry_over(old, place, but=(product, f"{product}.json"))
+            written = _remove_own_files(old, product)
+            _carry_over(old, place, but=(product, f"{product}.json", *written))
     except OSError as error:
-        moved = f" The earlier kit's files are in {old}." if old.exists() else ""
+        moved = f" The earlier files are in {old}." if old.exists() else ""
         raise UsageError(
-            f"Cannot write {kit}: {error.strerror or error}. Make room, or choose another output.{moved}"
+            f"Cannot write {folder}: {error.strerror or error}. Make room, or choose another output.{moved}"
         ) from error
     left = sorted(path.name for path in old.iterdir()) if old.exists() else []
-    return [f"{old} keeps what was compiled or edited in the earlier kit: {', '.join(left)}."] if left else []
+    return [f"{old} keeps what was compiled or edited in the earlier folder: {', '.join(left)}."] if left else []
 
 
-def _remove_own_files(kit: Path, product: str) -> None:
-    """Those that are still as a build wrote them. A compiled model keeps its manifest."""
-    manifest = kit / f"{product}.json"
+def _remove_own_files(folder: Path, product: str) -> list[str]:
+    """Those that are still as a build wrote them. A compiled model keeps its manifest. Returns all that it wrote."""
+    manifest = folder / f"{product}.json"
     try:
         written = dict(json.loads(manifest.read_bytes())["files"])
     except (OSError, ValueError, KeyError, TypeError):
-        return
-    for path in list(kit.rglob("*")):
-        if (digest := written.get(path.relative_to(kit).as_posix())) and path.is_file() and sha256(path) == digest:
+        return []
+    for path in list(folder.rglob("*")):
+        if (digest := written.get(path.relative_to(folder).as_posix())) and path.is_file() and sha256(path) == digest:
             path.unlink()
-    if not (kit / product).exists():
+    if not (folder / product).exists():
         manifest.unlink()
+    return list(written)
 
 
 def _carry_over(old: Path, new: Path, but: Collection[str] = ()) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 
 import rkpatch
 from rkpatch import ELEMENTWISE, RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
-from rkpatch_build.quantization.channel_ranges import measuring_samples, mixed_tensors
+from rkpatch_quantize.outputs.channel_ranges import measuring_samples, mixed_tensors
 
 MAX_PARTS = 64
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rkpatch_build.quantization.accuracy import AccuracyMeter
+from rkpatch_quantize.accuracy.closeness import AccuracyMeter
 
 
 def accuracy(got, wanted):

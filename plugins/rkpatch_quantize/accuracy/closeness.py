@@ -1,31 +1,15 @@
-"""Compare the simulator's outputs for the compiled model with the original model's."""
+"""The cosine and the error of an output, whatever its task, and whether it has collapsed."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from rkpatch_build.quantization.channel_ranges import Peaks
+from rkpatch_build import OutputAccuracy
+from rkpatch_quantize.outputs.channel_ranges import Peaks
 
 LOST = 0.7  # relative error from which little of a signal is left
 UNLIKELY = 0.05  # scores below any threshold are mostly rounding in int8; they are lost only if the cosine is near 0
 FAINT = 1e-3  # an output that never gets larger has nothing to lose: a detector that saw nothing, say
-
-
-@dataclass
-class OutputAccuracy:
-    name: str
-    cosine: float  # over all samples together
-    error: float  # the norm of the difference, as a share of the original's
-    top1: float | None = None  # share of rows with the same largest element, for an output shaped like a classifier's
-    weakest: str = ""  # the slice that is on a scale of its own, if there is one
-    weakest_cosine: float | None = None
-    collapsed: str = ""  # what is lost, if something is
-
-    @property
-    def worst_cosine(self) -> float:
-        return min(self.cosine, 1 if self.weakest_cosine is None else self.weakest_cosine)
 
 
 class AccuracyMeter:

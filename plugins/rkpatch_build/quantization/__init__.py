@@ -1,1 +1,0 @@
-"""Measure the accuracy of a quantized model, and keep it accurate."""

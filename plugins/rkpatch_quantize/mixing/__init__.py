@@ -1,0 +1,1 @@
+"""Mixed precision: choose the layers that stay in 16 bits."""

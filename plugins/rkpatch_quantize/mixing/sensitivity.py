@@ -1,0 +1,71 @@
+"""Find what the rounding of each tensor, and of each layer's weights, does to the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rkpatch import Value
+from rkpatch_quantize.simulation.layers import Layer
+from rkpatch_quantize.simulation.quantized import Quantized
+from rkpatch_quantize.simulation.simulator import Rounding
+from rkpatch_quantize.simulation.trial import Trial
+
+SHARES = (1, 1, 1 / 2, 1 / 2, 1 / 4, 1 / 4)  # of the sites, the worst so far, that are probed on each further sample
+MOST_WORK = 6e12  # multiplications for all probes of one sample. A larger model is probed in groups of sites
+
+
+@dataclass(eq=False)
+class Site:
+    """A tensor or a weight. It escapes rounding if all its `layers` are wide."""
+
+    value: Value
+    layers: Sequence[Layer]
+    rounding: Rounding
+    damage: float = 0  # the square of the excess that it alone causes. Those of independent errors add up
+
+
+def rank_sites(model: Quantized, trial: Trial, samples: int = len(SHARES)) -> list[Site]:
+    """The most harmful first."""
+    simulator, sites = model.simulator, _sites(model)
+    size = math.ceil(len(sites) * sum(layer.multiplications for layer in simulator.layers) / 2 / MOST_WORK) or 1
+    groups = [sites[start : start + size] for start in range(0, len(sites), size)]
+    tallies: dict[int, list[np.ndarray]] = {number: [] for number in range(len(groups))}
+    for share, index in zip(SHARES[:samples], _telling_samples(model, trial)):
+        trace = simulator.trace(trial.samples[index])
+        wanted = simulator.rerun(trace, Rounding())
+        numbers = sorted(tallies, key=lambda number: -groups[number][0].damage)[: math.ceil(share * len(groups))]
+        results = simulator.map(lambda n, trace=trace: simulator.rerun(trace, _together(groups[n])), numbers)  # type: ignore[misc]
+        for number, got in zip(numbers, results):
+            tallies[number].append(trial.goal.tally(got, wanted))
+            for site in groups[number]:
+                site.damage = trial.goal.excess(tallies[number]) ** 2 / len(groups[number])
+    return sorted(sites, key=lambda site: -site.damage)
+
+
+def _sites(model: Quantized) -> list[Site]:
+    """In the order of the graph."""
+    simulator = model.simulator
+    sites = [Site(v, layers, Rounding({v: model.rounders[v]})) for v, layers in simulator.tensors.items() if layers]
+    sites += [
+        Site(next(iter(arrays)), [layer], Rounding(constants=arrays))
+        for layer, arrays in model.rounded_constants.items()
+    ]
+    position = {layer: index for index, layer in enumerate(simulator.layers)}
+    return sorted(sites, key=lambda site: position[site.layers[0]])
+
+
+def _together(sites: Sequence[Site]) -> Rounding:
+    return Rounding(
+        {value: rounder for site in sites for value, rounder in site.rounding.tensors.items()},
+        {value: array for site in sites for value, array in site.rounding.constants.items()},
+    )
+
+
+def _telling_samples(model: Quantized, trial: Trial) -> list[int]:
+    """Those that lose most first. A picture with nothing to detect shows no harm."""
+    lost = np.array(trial.tallies(model))[..., 0]
+    return np.argsort(-(lost / np.maximum(lost.sum(0), 1e-30)).sum(1), kind="stable").tolist()

@@ -1,0 +1,1 @@
+"""Outputs whose channels cannot share one scale, such as boxes and scores."""

@@ -1,0 +1,55 @@
+"""Narrow each tensor's range: a few extreme values are cut off, and all others get finer steps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rkpatch import Sample, Value
+from rkpatch_quantize.simulation.arithmetic import Grid, Range
+from rkpatch_quantize.simulation.quantized import Quantized
+
+LEVELS = 256
+CAUTION = 4  # cutting errs always in one direction and at the strongest signals, so it counts this much more
+FEWEST_ELEMENTS = 50_000  # with fewer, the tails of other samples are not known
+
+
+def clip_ranges(model: Quantized) -> Quantized | None:
+    simulator, samples = model.simulator, model.samples.fitting
+    grids = {
+        value: Grid.affine(*channels.ends, 8)
+        for value, channels in model.channels.items()
+        if value.producer and value.size * len(samples) >= FEWEST_ELEMENTS and not _is_seen_outside(value, model)
+    }
+
+    def count(sample: Sample) -> list[np.ndarray]:
+        trace = simulator.trace(sample)
+        return [_histogram(trace[value], grid) for value, grid in grids.items()]
+
+    if not grids:
+        return None
+    histograms = np.sum(list(simulator.map(count, samples)), 0)
+    found = {value: _best_shares(counts, grid) for (value, grid), counts in zip(grids.items(), histograms)}
+    return model.replace(clipping={value: shares for value, shares in found.items() if shares})
+
+
+def _is_seen_outside(value: Value, model: Quantized) -> bool:
+    return (
+        any(y.is_output for x in model.simulator.tensors[value] if x.keeps_scale for y in x.outputs) or value.is_output
+    )
+
+
+def _histogram(array: np.ndarray, grid: Grid) -> np.ndarray:
+    levels = np.nan_to_num(grid.steps(array) - grid.first, copy=False)
+    return np.bincount(levels.astype(np.uint8).ravel(), minlength=LEVELS)
+
+
+def _best_shares(counts: np.ndarray, grid: Grid) -> Range | None:
+    """Of each end of the range, for the least squared error. None if nearly all of it is best."""
+    levels = np.arange(LEVELS) + float(grid.first)
+    counts = np.where(levels == 0, 0, counts)  # zero is always exact
+    lows, highs = levels[levels <= 0, None], levels[levels >= 0, None]
+    below, above = np.maximum(lows - levels, 0) ** 2 @ counts, np.maximum(levels - highs, 0) ** 2 @ counts
+    errors = CAUTION * (below[:, None] + above) + counts.sum() * ((highs.T - lows) / (LEVELS - 1)) ** 2 / 12
+    row, column = np.unravel_index(errors.argmin(), errors.shape)
+    low, high = lows[row, 0], highs[column, 0]
+    return (float(low / (levels[0] or 1)), float(high / (levels[-1] or 1))) if 0 < high - low < 0.95 * LEVELS else None

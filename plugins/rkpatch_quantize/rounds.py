@@ -1,0 +1,111 @@
+"""One round: compile a plan with the vendor's compiler, and judge what its simulator gives."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rkpatch import CannotRun
+from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem, Round, wide_precision
+from rkpatch_quantize.accuracy.holdout import is_held_out
+from rkpatch_quantize.accuracy.judge import Judge, OutputMismatch
+from rkpatch_quantize.faults import shortfalls
+from rkpatch_quantize.mixing.cost import compiled_cost
+from rkpatch_quantize.planner import Plan
+
+COMFORTABLE = 0.75  # of the allowed loss. The measure is an estimate, so a narrow pass is worth another round
+
+
+@dataclass
+class Outcome:
+    plan: Plan
+    compiled: Compiled
+    accuracy: list[OutputAccuracy] = field(default_factory=list)
+    shortfalls: list[str] = field(default_factory=list)
+    is_comfortable: bool = False
+
+    @property
+    def passes(self) -> bool:
+        return not self.compiled.problems and not self.shortfalls
+
+    @property
+    def excess(self) -> float:
+        """The worst loss, as a share of what is allowed."""
+        return max((output.excess for output in self.accuracy), default=0)
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, float]:
+        """The best outcome has the least."""
+        cost = compiled_cost(self.compiled.layers) if self.is_comfortable else self.excess
+        return not self.is_comfortable, not self.passes, bool(self.compiled.problems), cost
+
+
+def play(plan: Plan, compilation: Compilation, judges: Sequence[Judge], slack: float) -> Outcome:
+    for judge in judges:
+        judge.unload()
+    compiled = compilation.run(plan.attempt, [judge.samples for judge in judges])
+    outcome, min_cosine = Outcome(plan, compiled), compilation.options.min_cosine
+    if compiled.results:
+        outcome.accuracy = _assess(judges, compiled, slack)
+    if compiled.unquantized and not compiled.problems:
+        compiled.problems += _import_problems(judges[0], compiled.unquantized, compilation.backend.float_error)
+    outcome.shortfalls = shortfalls(outcome.accuracy, min_cosine)
+    outcome.is_comfortable = outcome.passes and (min_cosine is not None or outcome.excess <= COMFORTABLE)
+    failures = [problem.cause for problem in compiled.problems] + outcome.shortfalls
+    worst = max(outcome.accuracy, key=lambda output: output.excess, default=None)
+    summary = failures[0] if failures else worst.describe_loss() if worst and worst.measure else "it compiles"
+    record = Round(plan.attempt.precision, precision_shares(compiled), list(plan.rewrites), outcome.passes, summary)
+    compilation.built.rounds.append(record)
+    judges[0].job.progress(f"Round {len(compilation.built.rounds)}: {record}")
+    return outcome
+
+
+def record(outcome: Outcome, compilation: Compilation, judges: Sequence[Judge]) -> None:
+    """Put the outcome that is kept into the report."""
+    built, compiled, attempt = compilation.built, outcome.compiled, outcome.plan.attempt
+    built.take(compiled)
+    built.notes += compiled.notes
+    built.accuracy, built.rewrites = outcome.accuracy, list(outcome.plan.rewrites)
+    if outcome.accuracy:
+        built.samples = sum(len(judge.samples.trials) for judge in judges)
+        built.held_out = all(is_held_out(judge.samples) for judge in judges)
+    built.precision, built.precision_shares = attempt.precision, precision_shares(compiled)
+    if attempt.raised:
+        # The compiler ignores in silence a layer that it cannot widen, so its own table decides.
+        origins = {node.name: node.origin for node in attempt.graph.nodes}
+        wide = {layer.name for layer in compiled.layers if "16" in layer.dtype}
+        narrow = {layer.name for layer in compiled.layers if "8" in layer.dtype} - wide
+        built.raised = [name for name in dict.fromkeys(origins.get(x, x) for x in attempt.raised) if name not in narrow]
+        if wide and not any("8" in dtype for dtype in built.precision_shares):
+            built.precision = wide_precision(compilation.config.target) or built.precision
+
+
+def precision_shares(compiled: Compiled) -> dict[str, float]:
+    """Of the compiled layers that compute, by their type. The largest comes first."""
+    counts = Counter(layer.dtype for layer in compiled.layers if "Convert" not in layer.op)
+    return {dtype: round(count / counts.total(), 4) for dtype, count in counts.most_common()}
+
+
+def _assess(judges: Sequence[Judge], compiled: Compiled, slack: float) -> list[OutputAccuracy]:
+    """For each output, its accuracy at the shape where that is worst."""
+    try:
+        by_shape = [judge.assess(files, slack) for judge, files in zip(judges, compiled.results)]
+    except CannotRun as failure:
+        compiled.notes.append(f"accuracy is not measured, since {failure}")
+        return []
+    except OutputMismatch:
+        compiled.problems.append(Problem("the compiled model lacks some graph outputs, or they have another size"))
+        return []
+    return [max(each, key=lambda o: (bool(o.collapsed), o.excess, -o.worst_cosine)) for each in zip(*by_shape)]
+
+
+def _import_problems(judge: Judge, result: Path, allowed: float) -> list[Problem]:
+    """Quantization's noise would hide an operator that the toolkit imports wrongly."""
+    with contextlib.suppress(CannotRun):
+        if wrong := [output for output in judge.assess([result]) if output.error > allowed]:
+            cause = f"even before quantization, the toolkit is {wrong[0].error:.1%} off on the output {wrong[0].name}"
+            return [Problem(cause, REDUCE, status="wrong")]
+    return []

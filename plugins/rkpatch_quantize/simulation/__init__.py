@@ -1,0 +1,1 @@
+"""Run a model in ONNX Runtime with the rounding that an NPU would do."""
