@@ -14,8 +14,7 @@ from rkpatch_quantize.rounds import Outcome
 
 MOST_ROUNDS = 3  # in one precision
 TIGHTENING = 0.7
-NEARLY_AS_DEAR = 0.85  # a mix that is estimated above this share of 16 bits' cost is compared with them in earnest
-SURELY_DEARER = 1.05
+NEARLY_AS_DEAR = 0.95  # a mix that is estimated above this share of 16 bits' cost is compared with them in earnest
 HOPELESS = 4  # a simulated excess that is not worth confirming
 UNMIXED_SLACK = 2  # where the only step beyond 8 bits slows the whole model, they may lose this many times as much
 
@@ -50,9 +49,7 @@ class Control:
             self._play(Plan(Attempt(self._compilation.graph, self._precision, is_prequantized=True)))
         else:
             if self._options.keep_float and len(self._judges) > 1 and is_quantized(self._precision):
-                raise UsageError(
-                    "A model for several shapes cannot keep single layers in float. Build each shape alone."
-                )
+                raise UsageError("A model for several shapes cannot mix precisions. Build each shape alone.")
             if self._compilation.mixes(self._precision):
                 self._kept = kept_layers.named_by_user(job)
                 if wide_precision(self._target) == "fp16":
@@ -83,7 +80,7 @@ class Control:
             return
         for _ in range(MOST_ROUNDS):
             plan = planner.plan(excess)
-            is_futile = plan.share_of_wide > SURELY_DEARER or plan.excess > HOPELESS
+            is_futile = plan.cost >= plan.wide_cost or plan.excess > HOPELESS
             if (is_futile and self._fallback not in (None, precision)) or (last and not _differs(plan, last)):
                 return
             outcome = self._play(last := plan)
@@ -96,8 +93,8 @@ class Control:
             return True
         best = min(self._outcomes, key=lambda outcome: outcome.rank)
         if best.compiled.problems:  # more bits mend only what mixing or rewriting broke
-            return bool(best.plan.share_of_wide or best.plan.rewrites)
-        return not best.is_comfortable or best.plan.share_of_wide > NEARLY_AS_DEAR
+            return bool(best.plan.cost or best.plan.rewrites)
+        return not best.is_comfortable or max(best.plan.cost, best.cost) > NEARLY_AS_DEAR * best.plan.wide_cost
 
     def _planner(self, precision: str) -> Planner | None:
         """None where there is nothing to choose, or the model cannot be run here."""

@@ -16,7 +16,7 @@ from rkpatch_quantize.faults import shortfalls
 from rkpatch_quantize.mixing.cost import compiled_cost
 from rkpatch_quantize.planner import Plan
 
-COMFORTABLE = 0.75  # of the allowed loss. The measure is an estimate, so a narrow pass is worth another round
+COMFORTABLE = 0.9  # of the allowed loss. The measure is an estimate, so a narrow pass is worth another round
 
 
 @dataclass
@@ -37,9 +37,13 @@ class Outcome:
         return max((output.excess for output in self.accuracy), default=0)
 
     @property
+    def cost(self) -> float:
+        return compiled_cost(self.compiled.layers)
+
+    @property
     def rank(self) -> tuple[bool, bool, bool, float]:
         """The best outcome has the least."""
-        cost = compiled_cost(self.compiled.layers) if self.is_comfortable else self.excess
+        cost = self.cost if self.is_comfortable else self.excess
         return not self.is_comfortable, not self.passes, bool(self.compiled.problems), cost
 
 

@@ -22,12 +22,13 @@ def calibration_edits(task: Task) -> dict[str, Any]:
             stems = [x.name, f"{x.node.name}#1"] if x.producer else [x.name]
             owners |= {stem + suffix: node.name for stem in stems if not (x.producer and x.node.op == node.op)}
     owners |= {node.name: node.name for node in nodes}
-    clipped = {value: task.clipping[value.name] for n in nodes for value in n.writes if value.name in task.clipping}
+    clipped = {value: task.clipping[value.name] for value in task.graph.values() if value.name in task.clipping}
     return {
         "owners": owners,
         "raised": list(task.raised),
         "dtype": DTYPES.get(wide_precision(task.target) or ""),
-        "clipping": {_with_bias(value.node).name: shares for value, shares in clipped.items()},
+        "clipping": {_with_bias(value.node).name: shares for value, shares in clipped.items() if value.producer},
+        "input_clipping": {value.name: shares for value, shares in clipped.items() if not value.producer},
     }
 
 

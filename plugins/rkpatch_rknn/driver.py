@@ -70,7 +70,7 @@ def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
     inner = {
         (name, ours) for node, ours in zip(graph.node, owners) for name in node.input if node.op_type not in KEEP_SCALE
     }
-    clipped: dict[str, list[float]] = {}
+    clipped: dict[str, list[float]] = dict(edits["input_clipping"])
     for node, ours in zip(graph.node, owners):
         for name in filter(ranges.__contains__, node.output):
             if node.op_type in KEEP_SCALE or node.op_type == "MaxPool":
@@ -83,6 +83,8 @@ def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
                 clipped[name] = shares
                 for end, share in zip(("min", "max"), shares):
                     ranges[name][end] = [value * share for value in ranges[name][end]]
+                    if node.name.endswith("_select"):  # it only picks every few results of a Conv with a long stride
+                        ranges[node.input[0]][end] = list(ranges[name][end])
 
 
 def owner(name: str, owners: dict[str, str]) -> str | None:

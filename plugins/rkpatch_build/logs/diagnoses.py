@@ -16,8 +16,7 @@ APPLY = "rkpatch apply {model} --target {target} -o patched.onnx"  # a command
 NORMALIZED = " --mean MEAN --std STD"  # a log does not tell them, and any guess would give a wrong model
 BUILD = "rkpatch build {model} --target {target} --dataset pictures/ -o model.{suffix}" + NORMALIZED  # a command
 WRITE_A_RULE = "write a rule for it (docs/plugins.md), or cut the model before it with --outputs"  # an advice
-# The advice for a failure that has no known cause.
-REDUCE = "`rkpatch reduce` finds the smallest part of the model that fails in this way"
+REDUCE = "`rkpatch reduce` finds the smallest part of the model that fails in this way"  # advice of last resort
 STATUSES = ("crash", "refused", "no_kernel", "wrong", "cpu")  # the worst first
 MAX_MATCHES = 20  # matches of one diagnosis
 

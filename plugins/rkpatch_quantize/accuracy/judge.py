@@ -13,7 +13,7 @@ import numpy as np
 import rkpatch
 from rkpatch import Job, Sample
 from rkpatch_build import OutputAccuracy, SampleSets
-from rkpatch_data import dataset_of
+from rkpatch_data import Dataset, dataset_of
 from rkpatch_quantize.accuracy.closeness import AccuracyMeter
 from rkpatch_quantize.accuracy.goal import Goal, Results
 
@@ -32,6 +32,7 @@ class Judge:
         self.job, self.samples = job, samples
         # Where the original has a custom operator that nothing runs, the patched model is the nearest thing to it.
         self._reference = job.original if job.report.verification.outputs else job.graph
+        self._known: dict[tuple[Path, ...], Results] = {}
 
     @cached_property
     def _run(self) -> Callable[..., list[np.ndarray]]:
@@ -56,10 +57,18 @@ class Judge:
         job.progress("Finding what each output is for")
         size = sum(value.nbytes for value in job.graph.outputs if value.is_static)
         dataset = max(dataset_of(job), self.samples.trials, key=len)
-        samples = dataset.samples(max(4, min(EXAMPLES, EXAMPLE_BYTES // (size + 1))))
-        return Goal.by_task(job, [self.wanted(sample) for sample in samples])
+        some = dataset.subset(dataset.spread(max(4, min(EXAMPLES, EXAMPLE_BYTES // (size + 1)))))
+        self._known = {entry: wanted for entry, (_, wanted) in zip(some.entries, self.examples(some))}
+        return Goal.by_task(job, list(self._known.values()))
 
-    def wanted(self, sample: Sample) -> Results:
+    def examples(self, dataset: Dataset) -> Iterator[tuple[Sample, Results]]:
+        """Each sample, or else noise, with what the original makes of it."""
+        if not dataset:
+            yield (noise := dataset.normalize(dataset.noise)), self._wanted(noise)
+        for entry, sample in zip(dataset.entries, dataset):
+            yield sample, self._known.get(entry) or self._wanted(sample)
+
+    def _wanted(self, sample: Sample) -> Results:
         """The original's outputs, split as the patched model's are."""
         job, reference = self.job, self._reference
         results = self._run({value: sample[value.name] for value in reference.inputs})
@@ -92,9 +101,8 @@ class Judge:
         return outputs
 
     def _pairs(self, files: Sequence[Path]) -> Iterator[tuple[Results, Results]]:
-        for number, (raw, path) in enumerate(zip(self.samples.raw_trials(), files), 1):
+        for number, (path, (_, wanted)) in enumerate(zip(files, self.examples(self.samples.trials)), 1):
             self.job.progress(f"Comparing sample {number} of {len(files)}")
-            wanted = self.wanted(self.samples.trials.normalize(raw))
             with np.load(path) as simulated:
                 got = list(simulated.values())
             if [array.size for array in got] != [np.size(array) for array in wanted]:

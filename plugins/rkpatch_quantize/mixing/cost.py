@@ -6,13 +6,14 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from rkpatch import RESHAPES, Value
+from rkpatch import RESHAPES, Target, Value
 from rkpatch_build import Layer as CompiledLayer
 from rkpatch_quantize.simulation.layers import Layer
 from rkpatch_quantize.simulation.weights import Weights, is_float
 
 # The compiler counts cycles for convolutions alone. Any other layer takes about this long for each byte that it reads.
 CYCLES_PER_BYTE_READ = 0.21
+MEMORY_CYCLES = 0.0424  # on an RK3588
 LONGEST_STRIDE = 7  # a longer one is computed at a stride of 4, and thinned out
 
 
@@ -26,6 +27,13 @@ class Costs:
     """In cycles. `width` is the bytes of one element."""
 
     memory_cycles: float  # for each byte that a convolution moves
+
+    @classmethod
+    def of(cls, target: Target) -> Costs:
+        return cls(target.settings.get("memory_cycles", MEMORY_CYCLES))
+
+    def of_widening(self, layer: Layer) -> float:
+        return max(self.of_layer(layer, 2) - self.of_layer(layer, 1), 0)
 
     def of_plan(self, layers: Sequence[Layer], wide: Collection[Layer]) -> float:
         writers = {value: layer for layer in layers for value in layer.outputs}

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Hashable, Sequence
+from itertools import takewhile
 
 import networkx
 
@@ -26,6 +27,8 @@ WIDE, NARROW = "wide", "narrow"
 PRICES = (-14.0, 8.0)  # powers of two: what a damage of 1 is worth, as a share of the whole model's cost
 BISECTIONS = 8
 MOST_TRIMS = 3
+MARGIN = 0.03  # of the cost
+DOMINANT = 0.1  # of the whole cost
 
 
 class Selector:
@@ -44,15 +47,31 @@ class Selector:
 
     def cheapest(self, excess: float) -> WideSet:
         """If no mix stays within this excess, the widest."""
+        narrow = self._overflowing
+        if (found := self._bisect(excess, narrow)) is None:
+            return frozenset(self._layers) - narrow
+        # Sets grow in jumps. Many cheap layers may do the work of one dear layer, although they pay less well.
+        dearest = max(found.difference(self._required), key=self._costs.of_widening, default=None)
+        if dearest and self._costs.of_widening(dearest) > DOMINANT * self.cost(found):
+            other = self._bisect(excess, narrow | {dearest})
+            if other is not None and self.cost(other) < self.cost(found):
+                found, narrow = other, narrow | {dearest}
+        found = self._trimmed(found, excess)
+        # The set that just passes on these samples is often a lucky one, so a margin is worth a little.
+        dearer = (self._cut(2.0**power, narrow) for power in range(-6, 8))
+        affordable = takewhile(lambda wide: self.cost(wide) <= (1 + MARGIN) * self.cost(found), dearer)
+        return min([found, *list(affordable)[-1:]], key=self.excess)
+
+    def _bisect(self, excess: float, narrow: WideSet) -> WideSet | None:
         (low, high), best = PRICES, None
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            wide = self._cut(2**middle)
+            wide = self._cut(2**middle, narrow)
             if self._is_within(wide, excess):
                 high, best = middle, wide
             else:
                 low = middle
-        return frozenset(self._layers) - self._overflowing if best is None else self._trimmed(best, excess)
+        return best
 
     def cost(self, wide: Collection[Layer]) -> float:
         return self._costs.of_plan(self._layers, wide)
@@ -60,12 +79,12 @@ class Selector:
     def _is_within(self, wide: WideSet, excess: float) -> bool:
         """The sum of the damages saves a simulation where the answer is plain."""
         estimate = math.sqrt(self._damage(wide))
-        return estimate < 4 * excess and self.excess(wide) <= excess
+        return estimate < 2.5 * excess and self.excess(wide) <= excess
 
     def _damage(self, wide: WideSet) -> float:
         return sum(site.damage for site in self._sites if not wide.issuperset(site.layers))
 
-    def _cut(self, price: float) -> WideSet:
+    def _cut(self, price: float, narrow: WideSet) -> WideSet:
         """An edge is paid for if its tail is wide and its head is narrow. One with no capacity forbids that."""
         network: networkx.DiGraph[Hashable] = networkx.DiGraph()
         network.add_nodes_from((WIDE, NARROW))
@@ -75,11 +94,10 @@ class Selector:
 
         writers = {value: layer for layer in self._layers for value in layer.outputs}
         for layer in self._layers:
-            extra = max(self._costs.of_layer(layer, 2) - self._costs.of_layer(layer, 1), 0) + 1
             if layer in self._required:
                 link(WIDE, layer)
             else:
-                link(layer, NARROW, None if layer in self._overflowing else extra)
+                link(layer, NARROW, None if layer in narrow else self._costs.of_widening(layer) + 1)
             for value in filter(writers.__contains__, layer.inputs):
                 link(layer, ("widened", value))
                 link(("widened", value), writers[value], self._costs.of_conversion(value, 1))
@@ -93,7 +111,7 @@ class Selector:
         return frozenset(layer for layer in self._layers if layer in wide)
 
     def _trimmed(self, wide: WideSet, excess: float) -> WideSet:
-        """Sets grow in jumps, so the one that was found may have room to spare. Give up the ends of its spans."""
+        """The set may have room to spare. Give up the ends of its runs."""
         for _ in range(MOST_TRIMS):
             measured, damage, cost = self.excess(wide) ** 2, self._damage(wide), self.cost(wide)
             room = (excess**2 - measured) * max(damage, 1e-9) / max(measured, 1e-9)

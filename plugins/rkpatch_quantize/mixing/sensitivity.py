@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from rkpatch_quantize.simulation.quantized import Quantized
 from rkpatch_quantize.simulation.simulator import Rounding
 from rkpatch_quantize.simulation.trial import Trial
 
-SHARES = (1, 1, 1 / 2, 1 / 2, 1 / 4, 1 / 4)  # of the sites, the worst so far, that are probed on each further sample
+SHARES = (1, 0.6, 0.4, 0.3, 0.2, 0.2)  # of the sites, the worst so far, that are probed on each further sample
 MOST_WORK = 6e12  # multiplications for all probes of one sample. A larger model is probed in groups of sites
 
 
@@ -24,13 +25,12 @@ class Site:
 
     value: Value
     layers: Sequence[Layer]
-    rounding: Rounding
     damage: float = 0  # the square of the excess that it alone causes. Those of independent errors add up
 
 
 def rank_sites(model: Quantized, trial: Trial, samples: int = len(SHARES)) -> list[Site]:
     """The most harmful first."""
-    simulator, sites = model.simulator, _sites(model)
+    simulator, sites = model.simulator, [Site(value, layers) for value, layers in model.sites.items()]
     size = math.ceil(len(sites) * sum(layer.multiplications for layer in simulator.layers) / 2 / MOST_WORK) or 1
     groups = [sites[start : start + size] for start in range(0, len(sites), size)]
     tallies: dict[int, list[np.ndarray]] = {number: [] for number in range(len(groups))}
@@ -38,7 +38,8 @@ def rank_sites(model: Quantized, trial: Trial, samples: int = len(SHARES)) -> li
         trace = simulator.trace(trial.samples[index])
         wanted = simulator.rerun(trace, Rounding())
         numbers = sorted(tallies, key=lambda number: -groups[number][0].damage)[: math.ceil(share * len(groups))]
-        results = simulator.map(lambda n, trace=trace: simulator.rerun(trace, _together(groups[n])), numbers)  # type: ignore[misc]
+        roundings = [model.rounding([site.value for site in groups[number]]) for number in numbers]
+        results = simulator.map(functools.partial(simulator.rerun, trace), roundings)
         for number, got in zip(numbers, results):
             tallies[number].append(trial.goal.tally(got, wanted))
             for site in groups[number]:
@@ -46,26 +47,7 @@ def rank_sites(model: Quantized, trial: Trial, samples: int = len(SHARES)) -> li
     return sorted(sites, key=lambda site: -site.damage)
 
 
-def _sites(model: Quantized) -> list[Site]:
-    """In the order of the graph."""
-    simulator = model.simulator
-    sites = [Site(v, layers, Rounding({v: model.rounders[v]})) for v, layers in simulator.tensors.items() if layers]
-    sites += [
-        Site(next(iter(arrays)), [layer], Rounding(constants=arrays))
-        for layer, arrays in model.rounded_constants.items()
-    ]
-    position = {layer: index for index, layer in enumerate(simulator.layers)}
-    return sorted(sites, key=lambda site: position[site.layers[0]])
-
-
-def _together(sites: Sequence[Site]) -> Rounding:
-    return Rounding(
-        {value: rounder for site in sites for value, rounder in site.rounding.tensors.items()},
-        {value: array for site in sites for value, array in site.rounding.constants.items()},
-    )
-
-
 def _telling_samples(model: Quantized, trial: Trial) -> list[int]:
     """Those that lose most first. A picture with nothing to detect shows no harm."""
-    lost = np.array(trial.tallies(model))[..., 0]
+    lost = np.array(trial.tallies(model, model.sites))[..., 0]
     return np.argsort(-(lost / np.maximum(lost.sum(0), 1e-30)).sum(1), kind="stable").tolist()

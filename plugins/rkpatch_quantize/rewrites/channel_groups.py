@@ -30,6 +30,7 @@ class ChannelGroup:
     writers: list[Weights] = field(default_factory=list)  # their rows are divided
     readers: list[Weights] = field(default_factory=list)  # their columns are multiplied
     operands: dict[Constant, int] = field(default_factory=dict)  # divided too; each with the axes after its channels
+    factors: dict[Constant, int] = field(default_factory=dict)  # of a Mul that reads the group, and multiplied
 
     def rescale(self, scales: np.ndarray) -> None:
         for weights in self.writers:
@@ -37,8 +38,9 @@ class ChannelGroup:
         for weights in self.readers:
             scaled = weights.by_channel() * scales.reshape(weights.groups, 1, -1, 1)
             weights.constant.values = weights.from_rows(scaled.reshape(scaled.shape[0] * scaled.shape[1], -1))
-        for constant, trailing in self.operands.items():
-            constant.values = (constant.values / scales.reshape(-1, *[1] * trailing)).astype(np.float32)
+        for constants, power in ((self.operands, -1), (self.factors, 1)):
+            for constant, trailing in constants.items():
+                constant.values = (constant.values * scales.reshape(-1, *[1] * trailing) ** power).astype(np.float32)
 
     def _add(self, value: Value, axis: int) -> None:
         if value in self.axes:
@@ -60,8 +62,8 @@ class ChannelGroup:
             is_layer_norm = node.op in ("LayerNormalization", "RMSNormalization")
             _require(trailing == 0 if is_layer_norm else axis == 1)
             self._divide(node.inputs[1:3], 0)
-        elif node.kind == "Mul" and (factors := [x for x in node.inputs if x.is_constant and x.size > 1]):
-            self._divide(factors, trailing)
+        elif (factor := _factor(node)) is not None:
+            self._divide([factor], trailing)
         else:
             for x, x_axis in _carried(node, axis):
                 self._divide([x], trailing) if x.is_constant else self._add(x, x_axis)
@@ -72,7 +74,9 @@ class ChannelGroup:
             self.readers.append(weights)
             return
         _require(len(node.writes) == 1 and is_float(y := node.output))
-        _require(node.kind != "Mul" or not any(other.is_constant and other.size > 1 for other in node.inputs))
+        if (factor := _factor(node)) is not None:
+            self.factors[factor] = x.rank - 1 - axis
+            return
         y_axis = next((index for index in range(y.rank) if (x, axis) in _carried(node, index, quiet=True)), None)
         _require(y_axis is not None and y.shape[y_axis] == x.shape[axis])
         self._add(y, y_axis or 0)
@@ -87,7 +91,7 @@ class ChannelGroup:
 def channel_groups(graph: Graph) -> Iterator[ChannelGroup]:
     seen: set[Value] = set()
     for weights in filter(None, map(Weights.of, graph.nodes)):
-        if (x := weights.node.inputs[0]) not in seen:
+        for x in filter(lambda value: value not in seen, (weights.node.inputs[0], weights.node.output)):
             group = ChannelGroup()
             try:
                 group._add(x, weights.channel_axis(x))
@@ -106,7 +110,7 @@ def _carried(node: Node, axis: int, quiet: bool = False) -> list[tuple[Value, in
         pass
     elif node.kind in POINTWISE or (node.kind in SPATIAL and axis == 1):
         carried = [(x, axis)]
-    elif node.kind in JOINS:
+    elif node.kind in JOINS or (node.kind == "Concat" and node.arg("axis") % y.rank != axis):
         carried = [(operand, axis - y.rank + operand.rank) for operand in node.inputs]
     elif node.kind == "Mul":
         signals = [value for value in node.inputs if not value.is_constant and not _is_gate(value)]
@@ -128,6 +132,11 @@ def _is_plain(node: Node, axis: int) -> bool:
         return node.arg("coordinate_transformation_mode") != "tf_crop_and_resize"
     is_known = all(value.is_constant for value in node.reads[1:])
     return is_known and min((each % node.inputs[0].rank for each in node.arg("axes", [0])), default=0) > axis
+
+
+def _factor(node: Node) -> Constant | None:
+    """That of a Mul which already has more than one number."""
+    return next((x for x in node.inputs if node.kind == "Mul" and isinstance(x, Constant) and x.size > 1), None)
 
 
 def _is_gate(value: Value) -> bool:

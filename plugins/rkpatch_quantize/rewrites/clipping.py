@@ -9,7 +9,7 @@ from rkpatch_quantize.simulation.arithmetic import Grid, Range
 from rkpatch_quantize.simulation.quantized import Quantized
 
 LEVELS = 256
-CAUTION = 4  # cutting errs always in one direction and at the strongest signals, so it counts this much more
+NUDGE = 1.001  # a range this much wider breaks all ties towards zero, so that smooth areas stay smooth
 FEWEST_ELEMENTS = 50_000  # with fewer, the tails of other samples are not known
 
 
@@ -25,11 +25,19 @@ def clip_ranges(model: Quantized) -> Quantized | None:
         trace = simulator.trace(sample)
         return [_histogram(trace[value], grid) for value, grid in grids.items()]
 
-    if not grids:
-        return None
     histograms = np.sum(list(simulator.map(count, samples)), 0)
     found = {value: _best_shares(counts, grid) for (value, grid), counts in zip(grids.items(), histograms)}
-    return model.replace(clipping={value: shares for value, shares in found.items() if shares})
+    found |= {
+        value: (NUDGE, NUDGE) for value in model.graph.inputs if value in model.channels and _has_ties(value, model)
+    }
+    clipping = {value: shares for value, shares in found.items() if shares}
+    return model.replace(clipping=clipping) if clipping else None
+
+
+def _has_ties(x: Value, model: Quantized) -> bool:
+    """A mean of 127.5 puts each pixel halfway between two steps, where it is rounded up or down at random."""
+    steps = model.samples.fitting[0][x.name] / Grid.affine(*model.channels[x].ends, 8).step
+    return bool(np.abs(steps - np.rint(steps)).mean() > 0.49)
 
 
 def _is_seen_outside(value: Value, model: Quantized) -> bool:
@@ -49,7 +57,7 @@ def _best_shares(counts: np.ndarray, grid: Grid) -> Range | None:
     counts = np.where(levels == 0, 0, counts)  # zero is always exact
     lows, highs = levels[levels <= 0, None], levels[levels >= 0, None]
     below, above = np.maximum(lows - levels, 0) ** 2 @ counts, np.maximum(levels - highs, 0) ** 2 @ counts
-    errors = CAUTION * (below[:, None] + above) + counts.sum() * ((highs.T - lows) / (LEVELS - 1)) ** 2 / 12
+    errors = below[:, None] + above + counts.sum() * ((highs.T - lows) / (LEVELS - 1)) ** 2 / 12
     row, column = np.unravel_index(errors.argmin(), errors.shape)
     low, high = lows[row, 0], highs[column, 0]
     return (float(low / (levels[0] or 1)), float(high / (levels[-1] or 1))) if 0 < high - low < 0.95 * LEVELS else None

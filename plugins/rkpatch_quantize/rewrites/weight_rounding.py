@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from rkpatch import Sample, Value
+from rkpatch import Sample
+from rkpatch_quantize.rewrites.patches import has_patches, patches
 from rkpatch_quantize.simulation.arithmetic import Arithmetic
 from rkpatch_quantize.simulation.quantized import Quantized
+from rkpatch_quantize.simulation.simulator import Arrays
 from rkpatch_quantize.simulation.weights import Weights
 
 BLOCK = 288  # columns whose correlations are kept together; time and memory then grow only as the weights do
-PLACES = 256  # that are taken from one sample
 DAMPING = 0.01
 
 
@@ -32,10 +32,10 @@ class Moments:
     products: list[np.ndarray]  # for each block of columns: [groups, columns, columns]
 
     @classmethod
-    def of(cls, patches: np.ndarray) -> Moments:
-        """`patches` is [groups, columns, places]."""
-        blocks = (patches[:, span] for span in _blocks(patches.shape[1]))
-        return cls(patches.shape[2], patches.sum(2), [block @ block.swapaxes(1, 2) for block in blocks])
+    def of(cls, columns: np.ndarray) -> Moments:
+        """`columns` is [groups, columns, places]."""
+        blocks = (columns[:, span] for span in _blocks(columns.shape[1]))
+        return cls(columns.shape[2], columns.sum(2), [block @ block.swapaxes(1, 2) for block in blocks])
 
     def add(self, other: Moments) -> None:
         self.count += other.count
@@ -45,48 +45,46 @@ class Moments:
 
 def round_weights(model: Quantized) -> Quantized | None:
     simulator = model.simulator
-    layers = [x.weights for x in simulator.layers if x.weights and _has_patches(x.weights)]
+    layers = [x.weights for x in simulator.layers if x.weights and has_patches(x.weights)]
 
     def measure(numbered: tuple[int, Sample]) -> list[Moments]:
         random, trace = np.random.default_rng(numbered[0]), simulator.trace(numbered[1])
-        return [Moments.of(_patches(weights, trace[weights.node.inputs[0]], random)) for weights in layers]
+        return [Moments.of(patches(weights, trace[weights.node.inputs[0]], random)) for weights in layers]
 
     by_sample = simulator.map(measure, enumerate(model.samples.fitting))
     moments = next(by_sample)
     for more in by_sample:
         for total, one in zip(moments, more):
             total.add(one)
-    tuned = simulator.map(lambda pair: _tuned(*pair, model.arithmetic), zip(layers, moments))
-    return (
-        model.replace(tuned={value: array for arrays in tuned for value, array in arrays.items()}) if layers else None
-    )
+    usable = [pair for pair in zip(layers, moments) if all(np.isfinite(x).all() for x in pair[1].products)]
+    tuned: Arrays = {}
+    offsets = dict(model.offsets)
+    for (weights, _), (rows, offset) in zip(
+        usable, simulator.map(lambda pair: _tuned(*pair, model.arithmetic), usable)
+    ):
+        tuned[weights.constant] = weights.from_rows(rows)
+        if weights.bias is not None:
+            offsets[weights.constant] = {weights.bias: offset.reshape(weights.bias.shape)}
+    return model.replace(tuned=tuned, offsets=offsets) if tuned else None
 
 
-def _tuned(weights: Weights, moments: Moments, arithmetic: Arithmetic) -> dict[Value, np.ndarray]:
-    rows, bias = weights.rows(), weights.bias
-    if not all(np.isfinite(array).all() for array in (rows, *moments.products)):
-        return {}
+def _tuned(weights: Weights, moments: Moments, arithmetic: Arithmetic) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded rows, and what their biases must gain."""
+    rows = weights.rows()
     grid, shape = arithmetic.weight_grid(rows), (weights.groups, len(rows) // weights.groups, -1)
     step, first, last = (np.broadcast_to(x, (len(rows), 1)).reshape(shape) for x in (grid.step, grid.first, grid.last))
-    exact = rows.reshape(shape) / step
+    exact, mean = rows.reshape(shape) / step, moments.sums[..., None] / moments.count
     # The extremes decide the compiler's grid, so they go to its ends whatever the errors.
-    axes = 2 if arithmetic.scales_per_channel else None
-    lowest, highest = exact.min(axes, keepdims=True), exact.max(axes, keepdims=True)
-    floor = np.where((exact == highest) & (highest > 0), np.minimum(np.rint(exact + 1e-3), last), first)
-    ceiling = np.where((exact == lowest) & (lowest < 0), np.maximum(np.rint(exact - 1e-3), first), last)
-    if not arithmetic.is_fixed_point:
-        floor, ceiling = np.where(floor > first, last, first), np.where(ceiling < last, first, last)
-    mean, rounded = moments.sums / moments.count, np.empty_like(exact)
+    axis = 2 if arithmetic.scales_per_channel else None
+    ends = [exact.min(axis, keepdims=True), exact.max(axis, keepdims=True)]
+    rounded = np.empty_like(exact)
     for span, products in zip(_blocks(exact.shape[2]), moments.products):
-        offset = mean[:, span, None] * (bias is not None)
-        covariance = products / moments.count - offset * offset.swapaxes(1, 2).astype(float)
-        rounded[..., span] = _compensated(
-            exact[..., span], floor[..., span], ceiling[..., span], covariance, moments.count
-        )
-    tuned: dict[Value, np.ndarray] = {weights.constant: weights.from_rows((rounded * step).reshape(rows.shape))}
-    if bias is not None:
-        tuned[bias] = bias.values + (((exact - rounded) * step) @ mean[..., None]).reshape(bias.shape)
-    return tuned
+        block, offset = exact[..., span], mean[:, span].astype(float) * (weights.bias is not None)
+        floor = np.where((block == ends[1]) & (block > last - 1), last, first)
+        ceiling = np.where((block == ends[0]) & (block < first + 1), first, last)
+        covariance = products / moments.count - offset * offset.swapaxes(1, 2)
+        rounded[..., span] = _compensated(block, floor, ceiling, covariance, moments.count)
+    return (rounded * step).reshape(rows.shape), ((exact - rounded) * step) @ mean
 
 
 def _compensated(
@@ -111,30 +109,3 @@ def _compensated(
 def _blocks(columns: int) -> Iterator[slice]:
     size = math.ceil(columns / math.ceil(columns / BLOCK))
     return (slice(start, start + size) for start in range(0, columns, size))
-
-
-def _has_patches(weights: Weights) -> bool:
-    return weights.node.op != "ConvTranspose" and weights.node.arg("auto_pad", "NOTSET") in ("NOTSET", "VALID")
-
-
-def _patches(weights: Weights, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """What the weights are multiplied by at some places: [groups, columns, places]."""
-    node = weights.node
-    if not weights.is_conv:
-        rows = x.reshape(-1, x.shape[-1])
-        return rows[random.permutation(len(rows))[:PLACES]].T[None]
-    kernel, places = weights.constant.shape[2:], (len(x), *node.output.shape[2:])
-    rank = len(kernel)
-    strides, dilations, pads = (
-        node.arg("strides", [1] * rank),
-        node.arg("dilations", [1] * rank),
-        node.arg("pads", [0] * 2 * rank),
-    )
-    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:])]) if any(pads) else x
-    batch, *corners = np.unravel_index(random.permutation(math.prod(places))[:PLACES], places)
-    taps = np.indices(kernel).reshape(rank, -1, 1)
-    where = (
-        tap * dilation + corner * stride for tap, dilation, corner, stride in zip(taps, dilations, corners, strides)
-    )
-    index: tuple[Any, ...] = (slice(None), batch, *where)
-    return padded.swapaxes(0, 1)[index].reshape(weights.groups, -1, len(batch))

@@ -31,6 +31,9 @@ class Channels:
     def __or__(self, other: Channels) -> Channels:
         return Channels(self.axis, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
+    def __truediv__(self, scales: np.ndarray | float) -> Channels:
+        return Channels(self.axis, self.low / scales, self.high / scales)
+
     @property
     def ends(self) -> Range:
         return float(self.low.min()), float(self.high.max())

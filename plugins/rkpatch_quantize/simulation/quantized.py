@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from rkpatch import Constant, Graph, Sample, Value
 from rkpatch_quantize.simulation.arithmetic import Arithmetic, Range, Rounder
 from rkpatch_quantize.simulation.calibration import Channels, calibrate, merged
 from rkpatch_quantize.simulation.layers import Layer
-from rkpatch_quantize.simulation.simulator import Arrays, Rounding, Simulator, constants_of
+from rkpatch_quantize.simulation.simulator import Arrays, Rounding, Simulator
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Quantized:
     fitted: dict[Value, Channels]  # over the fitting samples
     channels: dict[Value, Channels]  # over all
     clipping: Mapping[Value, Range] = field(default_factory=dict)  # the share that is kept of each end of a range
-    tuned: Mapping[Value, np.ndarray] = field(default_factory=dict)  # weights and biases for layers that are quantized
+    tuned: Mapping[Value, np.ndarray] = field(default_factory=dict)  # weights that are rounded with care
+    offsets: Mapping[Value, Arrays] = field(default_factory=dict)  # what biases gain if a tensor or a weight is rounded
 
     @classmethod
     def calibrate(cls, graph: Graph, arithmetic: Arithmetic, samples: Calibration) -> Quantized:
@@ -42,6 +43,16 @@ class Quantized:
 
     def with_graph(self, graph: Graph) -> Quantized:
         return Quantized.calibrate(graph, self.arithmetic, self.samples)
+
+    def rescaled(self, graph: Graph, scales: Mapping[str, np.ndarray]) -> Quantized:
+        """As `with_graph`, for one that differs only in that some tensors' channels are divided by `scales`."""
+        simulator = Simulator(graph, self.arithmetic.fuses_activations)
+        twins = {value.name: value for value in simulator.tensors}
+        fitted, channels = (
+            {twins[value.name]: found / scales.get(value.name, 1) for value, found in measured.items()}
+            for measured in (self.fitted, self.channels)
+        )
+        return Quantized(simulator, self.arithmetic, self.samples, fitted, channels)
 
     def replace(self, **changes: object) -> Quantized:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
@@ -58,40 +69,57 @@ class Quantized:
         }
 
     @cached_property
-    def rounded_constants(self) -> dict[Layer, Arrays]:
-        return {layer: self._round(layer) for layer in self.simulator.layers if constants_of(layer)}
+    def sites(self) -> dict[Value, Sequence[Layer]]:
+        """Each tensor and each constant that is rounded unless all these layers are wide. In the graph's order."""
+        layers = self.simulator.layers
+        found = {value: [x] for x in layers for value in ([x.weights.constant] if x.weights else x.operands)}
+        found |= {value: touching for value, touching in self.simulator.tensors.items() if touching}
+        position = {layer: index for index, layer in enumerate(layers)}
+        return dict(sorted(found.items(), key=lambda item: position[item[1][0]]))
 
-    def rounded_tensors(self, wide: Collection[Layer]) -> set[Value]:
-        """A tensor escapes rounding only if every layer that touches it is wide."""
-        return {value for value, layers in self.simulator.tensors.items() if not all(x in wide for x in layers)}
+    def layers_of(self, nodes: Container[str]) -> frozenset[Layer]:
+        """Those with a node that has one of these names, or that a rewrite made for such a node."""
+        layers = self.simulator.layers
+        return frozenset(x for x in layers if any(node.name in nodes or node.origin in nodes for node in x.nodes))
 
-    def rounding(self, wide: Collection[Layer] = ()) -> Rounding:
-        tensors = {value: self.rounders[value] for value in self.rounded_tensors(wide)}
-        narrow = (arrays for layer, arrays in self.rounded_constants.items() if layer not in wide)
-        return Rounding(tensors, {value: array for arrays in narrow for value, array in arrays.items()})
+    def rounded(self, wide: Collection[Layer]) -> list[Value]:
+        return [value for value, layers in self.sites.items() if not all(layer in wide for layer in layers)]
 
-    def export(self, wide: Collection[Layer]) -> Graph:
-        """The float model to hand to the compiler."""
-        narrow = (layer for layer in self.simulator.layers if layer not in wide)
-        tuned = {v.name: self.tuned[v] for layer in narrow for v in constants_of(layer) if v in self.tuned}
-        graph = self.graph.copy()
+    def rounding(self, sites: Collection[Value]) -> Rounding:
+        tensors = {value: self.rounders[value] for value in sites if not value.is_constant}
+        constants = {value: self._rounded_constants[value] for value in sites if value.is_constant}
+        return Rounding(tensors, constants | self._biases(sites))
+
+    def export(self, sites: Collection[Value]) -> Graph:
+        """The float model for a compiler that is to round these sites."""
+        changed = {value: self.tuned[value] for value in sites if value in self.tuned} | self._biases(sites)
+        graph, by_name = self.graph.copy(), {value.name: array for value, array in changed.items()}
         for value in graph.values():
-            if isinstance(value, Constant) and value.name in tuned:
-                value.values = tuned[value.name]
+            if isinstance(value, Constant) and value.name in by_name:
+                value.values = by_name[value.name]
         return graph
 
     def unload(self) -> None:
         self.simulator.unload()
-        vars(self).pop("rounded_constants", None)
+        vars(self).pop("_rounded_constants", None)
 
-    def _round(self, layer: Layer) -> Arrays:
-        if not (weights := layer.weights):
-            ends = {value: Channels.of(value.values, 0).ends for value in layer.operands}
-            with np.errstate(all="ignore"):
-                return {value: self.arithmetic.rounder(*ends[value])(value.values) for value in layer.operands}
-        if weights.constant in self.tuned:
-            return {value: self.tuned[value] for value in constants_of(layer)}
-        return {weights.constant: weights.from_rows(self.arithmetic.round_weights(weights.rows()))}
+    def _biases(self, sites: Iterable[Value]) -> Arrays:
+        biases: Arrays = {}
+        for site in sites:
+            for bias, offset in self.offsets.get(site, {}).items():
+                biases[bias] = (biases[bias] if bias in biases else bias.values) + offset
+        return biases
+
+    @cached_property
+    def _rounded_constants(self) -> Arrays:
+        rounded = dict(self.tuned)
+        with np.errstate(all="ignore"):
+            for layer in self.simulator.layers:
+                if (weights := layer.weights) and weights.constant not in rounded:
+                    rounded[weights.constant] = weights.from_rows(self.arithmetic.round_weights(weights.rows()))
+                for value in layer.operands:
+                    rounded[value] = self.arithmetic.rounder(*Channels.of(value.values, 0).ends)(value.values)
+        return rounded
 
 
 def _with_own_constants(graph: Graph) -> Graph:

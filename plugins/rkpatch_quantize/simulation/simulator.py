@@ -37,7 +37,7 @@ class Rounding:
 class Simulator:
     def __init__(self, graph: Graph, fuses_activations: bool) -> None:
         self.graph, self.layers = graph, fuse(graph, fuses_activations)
-        self._fed = {layer: [*layer.inputs, *constants_of(layer)] for layer in self.layers}
+        self._fed = {layer: [*layer.inputs, *_constants_of(layer)] for layer in self.layers}
         self._functions = {
             layer: rkpatch.as_function(layer.outputs, fed, threads=1) for layer, fed in self._fed.items()
         }
@@ -66,18 +66,17 @@ class Simulator:
         """Every tensor between layers, in float32."""
         arrays = {value: sample[value.name] for value in self.graph.inputs}
         for layer in self.layers:
-            arrays |= self._run_layer(layer, arrays, {})
+            arrays |= self.run_layer(layer, arrays)
         return arrays
 
     def rerun(self, trace: Arrays, rounding: Rounding) -> list[np.ndarray]:
         """As `run`, but take from `trace` whatever the rounding does not reach."""
         with np.errstate(all="ignore"):
             changed = {value: rounder(trace[value]) for value, rounder in rounding.tensors.items() if value in trace}
-            arrays = trace | changed
-            stale = {*changed, *rounding.constants}
+            arrays, stale = {**trace, **changed, **rounding.constants}, {*changed, *rounding.constants}
             for layer in self.layers:
                 if layer.outputs[0] not in trace or not stale.isdisjoint(self._fed[layer]):
-                    for value, array in self._run_layer(layer, arrays, rounding.constants).items():
+                    for value, array in self.run_layer(layer, arrays).items():
                         arrays[value] = rounding.tensors[value](array) if value in rounding.tensors else array
                     stale.update(layer.outputs)
                 for value in layer.inputs:
@@ -101,11 +100,9 @@ class Simulator:
         """Let go of the weights that were read from disk, since a compiler may need all the memory."""
         self._constants.clear()
 
-    def _run_layer(self, layer: Layer, arrays: Arrays, constants: Mapping[Value, np.ndarray]) -> Arrays:
-        feeds = {
-            value: constants[value] if value in constants else self._load(value) if value.is_constant else arrays[value]
-            for value in self._fed[layer]
-        }
+    def run_layer(self, layer: Layer, arrays: Mapping[Value, np.ndarray]) -> Arrays:
+        """`arrays` has its inputs, and any constants that are changed."""
+        feeds = {value: arrays[value] if value in arrays else self._load(value) for value in self._fed[layer]}
         return dict(zip(layer.outputs, self._functions[layer](feeds)))
 
     def _load(self, constant: Value) -> np.ndarray:
@@ -114,7 +111,7 @@ class Simulator:
         return self._constants[constant]
 
 
-def constants_of(layer: Layer) -> Sequence[Value]:
+def _constants_of(layer: Layer) -> Sequence[Value]:
     """Those that quantization changes."""
     if layer.weights:
         return list(filter(None, (layer.weights.constant, layer.weights.bias)))
