@@ -62,10 +62,12 @@ class Acuity(Backend):
             raise UsageError(f"acuitylite needs {' and '.join(missing)} to write a .nb file. Install build-essential.")
         self.refuse_other_settings(task, SETTINGS)
         plain = _with_plain_names(task)
-        ended = run_task(DRIVER, plain, _request(plain), _phase, greeting="rkpatch: started")
+        request = _request(plain)
+        ended = run_task(DRIVER, plain, request, _phase, greeting="rkpatch: started")
         compiled = _read(ended, plain)
         if not compiled.problems:
             _collect(compiled, ended, task, plain.graph)
+        compiled.settings = request["quantize"] or {}
         return compiled
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
@@ -76,6 +78,10 @@ class Acuity(Backend):
             export_only["quantize"] = QUANTIZERS.get(tasks[0].precision, QUANTIZERS["uint8"])
         exits = run_each(DRIVER, plain, [_request(task) | export_only for task in plain])
         return [_read(ended, task) for ended, task in zip(exits, plain)]
+
+
+def _quantizes(task: Task) -> bool:
+    return is_quantized(task.precision) and not task.is_prequantized
 
 
 def _phase(text: str) -> str:
@@ -91,7 +97,7 @@ def _with_plain_names(task: Task) -> Task:
 
 def _request(task: Task) -> dict[str, Any]:
     (variant,) = task.variants
-    quantizes = is_quantized(task.precision)
+    quantizes = _quantizes(task)
     trials = [{"inputs": sample, "result": path} for sample, path in zip(variant.trials, task.results[0])]
     return {
         "model": task.model.name,
@@ -127,8 +133,9 @@ def _read(ended: Exit, task: Task) -> Compiled:
         compiled.problems = problems_in(ended, task, has_failed=True)
     else:
         compiled.results = task.results
-        compiled.unquantized = task.folder / "float.npz" if is_quantized(task.precision) else task.results[0][0]
-        with np.load(compiled.unquantized) as results:
+        first = task.folder / "float.npz" if _quantizes(task) else task.results[0][0]
+        compiled.unquantized = None if task.is_prequantized else first
+        with np.load(first) as results:
             for value, array in zip(task.graph.outputs, results.values()):
                 if value.is_static and value.rank and array.shape != value.shape:
                     cause = f"the toolkit gives the shape {list(array.shape)} for {list(value.shape)}"

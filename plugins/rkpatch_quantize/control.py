@@ -119,7 +119,9 @@ class Control:
         if not outcome.shortfalls:
             return []
         precision, job, culprits = outcome.plan.attempt.precision, self._judge.job, list[str]()
-        if not outcome.plan.attempt.is_prequantized:
+        if outcome.plan.attempt.is_prequantized:
+            return [Problem(cause, faults.USE_THE_FLOAT_MODEL) for cause in outcome.shortfalls]
+        with contextlib.suppress(CannotRun):
             planner = self._planners.get(precision) or Planner(self._compilation, self._judge, precision, 1, ())
             raised = set(outcome.plan.attempt.raised)
             sites = [site for site in planner.sites() if not all(x.nodes[0].name in raised for x in site.layers)]

@@ -12,6 +12,7 @@ from rkpatch_data import dataset_of
 from rkpatch_quantize.mixing.sensitivity import Site
 from rkpatch_quantize.simulation.quantized import Quantized
 
+USE_THE_FLOAT_MODEL = "the compiler does not keep this model's own rounding; build the float model with --dataset"
 MOST_NAMED = 3
 HARMLESS = 0.1  # damage
 UNEVEN = 8  # how many times wider than the median the widest channel is

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rkpatch import CannotRun
-from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem, Round, wide_precision
+from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem, Round
 from rkpatch_quantize.accuracy.holdout import is_held_out
 from rkpatch_quantize.accuracy.judge import Judge, OutputMismatch
 from rkpatch_quantize.faults import shortfalls
@@ -83,8 +83,8 @@ def record(outcome: Outcome, compilation: Compilation, judges: Sequence[Judge]) 
         wide = {layer.name for layer in compiled.layers if "16" in layer.dtype}
         narrow = {layer.name for layer in compiled.layers if "8" in layer.dtype} - wide
         built.raised = [name for name in dict.fromkeys(origins.get(x, x) for x in attempt.raised) if name not in narrow]
-        if wide and not any("8" in dtype for dtype in built.precision_shares):
-            built.precision = wide_precision(compilation.config.target) or built.precision
+    if (attempt.raised or attempt.is_prequantized) and list(built.precision_shares) in (["float16"], ["int16"]):
+        built.precision = "fp16" if "float16" in built.precision_shares else "int16"
 
 
 def precision_shares(compiled: Compiled) -> dict[str, float]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import rkpatch
 from rkpatch import UsageError, is_quantized, suggest
 from rkpatch_build import (
     WRITE_A_RULE,
@@ -28,6 +29,7 @@ from rkpatch_build import (
 from rkpatch_rknn import config, log_parser
 from rkpatch_rknn.calibration_edits import calibration_edits
 from rkpatch_rknn.diagnoses import FAULTY_RULE
+from rkpatch_rknn.zero_points import off_centre
 
 DRIVER = Path(__file__).with_name("driver.py")
 PYTHON = ">=3.10,<3.13"
@@ -54,6 +56,8 @@ class Rknn2(Backend):
         return int(450e6 + max(6.5 * weight_bytes, calibrating))
 
     def compile(self, task: Task) -> Compiled:
+        if task.is_prequantized:
+            rkpatch.save(off_centre(task.graph), task.model)
         request, disabled = _request(task), task.log.with_name("disabled_rules")
         if request["dataset"] and len(task.variants) == 1:  # the hybrid steps cannot make a dynamic model
             request["edits"] = calibration_edits(task)
@@ -93,10 +97,14 @@ def _read(ended: Exit, task: Task) -> Compiled:
     names = names_of(task.graph)
     layers, types = log_parser.read_layers(ended.log)
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
+    lacks_float16 = "fp16" not in task.target.precisions
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls back to the CPU, where {task.target.name}'s runtime has no kernel for it"
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
+        elif task.is_prequantized and lacks_float16 and (layer.device, layer.dtype) == ("npu", "float16"):
+            cause = f"{layer.op} has no scales, and {task.target.name} has no float16"
+            compiled.problems.append(Problem(cause, "quantize every layer, or build the float model", layer.name))
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
     compiled.tensors = config.tensors(task, types)

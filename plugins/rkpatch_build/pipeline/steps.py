@@ -14,6 +14,7 @@ import onnx
 import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Unfit, UsageError, is_quantized
 from rkpatch_build.backend.interface import mixes, wide_precision
+from rkpatch_build.backend.prequantized import own_precision
 from rkpatch_build.output.destination import CompiledFile, Destination
 from rkpatch_build.output.file_size import file_size_notes
 from rkpatch_build.output.manifest import manifest
@@ -53,8 +54,8 @@ def build(
     path, model_files = Path(output), rkpatch.data_files(model)
 
     def work(options: Options) -> BuildReport:
-        config = configure(options, partial)
-        return _build(config, model, input_shape, Destination(path, inputs=[*model_files, *options.files]), progress)
+        destination = Destination(path, inputs=[*model_files, *options.files])
+        return _build(_configure(options, partial, model), model, input_shape, destination, progress)
 
     return rkpatch.run_command("build", Options(**keywords), [*model_files, path], work)
 
@@ -66,9 +67,6 @@ def _build(
     destination: Destination,
     progress: Progress,
 ) -> BuildReport:
-    version = config.toolchain.version
-    _check_memory_before_patching(config, model, version)
-
     jobs = _patch(config, model, input_shape, progress)
     report = _start_report(config, jobs)
     plan = _plan_files(config, jobs, destination.path, report)
@@ -86,12 +84,15 @@ def _build(
     return report
 
 
-def _check_memory_before_patching(config: Configuration, model: ModelSource, version: str) -> None:
+def _configure(options: Options, partial: bool, model: ModelSource) -> Configuration:
     """Patching a large model takes long, so stop now if the compiler cannot even load its weights."""
-    if not config.options.ignore_memory:
-        name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
-        report = BuildReport("build", name, config.target.name, version, precision=config.precision)
-        memory.require_enough(config.backend, rkpatch.load(model), 0, report)
+    graph = rkpatch.load(model)
+    config = configure(options, partial, own_precision(graph))
+    name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
+    report = BuildReport("build", name, config.target.name, config.toolchain.version, precision=config.precision)
+    if not options.ignore_memory:
+        memory.require_enough(config.backend, graph, 0, report)
+    return config
 
 
 def _patch(
@@ -100,8 +101,8 @@ def _patch(
     """Patch the model once for each set of input shapes."""
     shape_sets = [input_shape] if isinstance(input_shape, Mapping) else list(input_shape) or [{}]
     skip = list(config.options.skip)
-    if mixes(config.target, config.precision) and wide_precision(config.target) == "fp16":
-        skip.append("split_mixed_outputs")  # such outputs stay whole, in float16
+    if config.is_prequantized or (mixes(config.target, config.precision) and wide_precision(config.target) == "fp16"):
+        skip.append("split_mixed_outputs")  # such outputs stay whole: with their own scale, or in float16
     options = config.options.replace(
         precision=config.precision, skip=skip, dataset_has_other_shapes=len(shape_sets) > 1
     )
@@ -119,6 +120,10 @@ def _start_report(config: Configuration, jobs: Sequence[Job]) -> BuildReport:
     report = BuildReport.from_patch(shown.report, version, config.precision)
     if not report.ok and (not config.partial or report.verification.status == "failed"):
         raise Unfit(report)
+    if config.is_prequantized:
+        report.notes.append("the model comes quantized, so it is built with its own scales and is not calibrated")
+        if config.options.precision not in (None, config.precision):
+            report.warnings.append(f"--precision {config.options.precision} is not used: the model's own precision is.")
     if version != profiled:
         report.warnings.append(f"Toolkit {version} has no profile; that of {profiled} is used.")
     return report

@@ -25,7 +25,9 @@ from rkpatch_quantize.accuracy.measures import (
 )
 
 # What may lie between a classifier's last layer and its output.
-PASSING = (LAYOUT - {"Concat"}) | {"Cast", "Dropout", "GlobalAveragePool", "ReduceMean", "Resize", "Upsample"}
+PASSING = (LAYOUT - {"Concat"}) | {
+    "Cast", "DequantizeLinear", "Dropout", "GlobalAveragePool", "QuantizeLinear", "ReduceMean", "Resize", "Upsample",
+}  # fmt: skip
 LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LogSoftmax"}
 FEWEST_ANCHORS = 32
 FEWEST_FEATURES = 32  # of an embedding

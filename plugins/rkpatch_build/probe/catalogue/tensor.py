@@ -161,7 +161,8 @@ def _converting() -> Iterator[Probe]:
     yield form("Cast", "'bfloat16' in (x.dtype, y.dtype)", "to or from bfloat16", brain)
 
     for op in ("QuantizeLinear", "DequantizeLinear"):
-        body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Relu(d)"
+        body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) r = Relu(d)"
+        body += " p = QuantizeLinear(r, s, z) y = DequantizeLinear(p, s, z)"
         yield operator(op, example(body, s=0.01, z=np.int8(0)))
     w, s = (np.arange(128).reshape(8, 16, 1, 1) % 19 - 9).astype(np.int8), np.full(8, 0.01)
     body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, z) m = MatMul(d, k)"
