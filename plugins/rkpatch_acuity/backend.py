@@ -15,6 +15,7 @@ import numpy as np
 import rkpatch
 from rkpatch import Graph, UsageError, is_quantized
 from rkpatch_acuity.safe_names import with_plain_names
+from rkpatch_acuity.scale_edits import scale_edits
 from rkpatch_build import (
     Backend,
     Compiled,
@@ -23,6 +24,7 @@ from rkpatch_build import (
     Problem,
     Release,
     Task,
+    move_zero_points,
     names_of,
     node_behind,
     problems_in,
@@ -41,7 +43,7 @@ QUANTIZERS = {
 SETTINGS = ("minimize_layer_error", "divergence_nbins", "divergence_first_quantize_bits")
 TYPES = {"float32": "float", "bool": "bool8"}  # the others have NumPy's names
 PHASE = re.compile(r"^rkpatch: (.*)", re.MULTILINE)
-LAYER = re.compile(r"Process (\S+) \.\.\.\n.* Acuity output shape\((\w+)\).*\n.* type: (\w+)")
+LAYER = re.compile(r"Process (\S+) \.\.\.\n.* Acuity output shape\((\w+)\).*\n.* type: (\w+(?:\(fake)?)")
 
 
 class Acuity(Backend):
@@ -51,7 +53,7 @@ class Acuity(Backend):
     # It imports torch and onnxruntime without asking for them.
     releases = (Release("6.57.1", "3.10", ("acuitylite==6.57.1", "torch==2.3.0", "onnxruntime==1.23.2")),)
     normalizes = joins_shapes = False
-    rehearses, float_error = True, 5e-3
+    rehearses, clips, float_error = True, True, 5e-3
 
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
         # The peak is in packing the file, and samples come one at a time.
@@ -90,9 +92,17 @@ def _phase(text: str) -> str:
 
 def _with_plain_names(task: Task) -> Task:
     """The toolkit writes a model's names into C, which it compiles and runs."""
-    graph = with_plain_names(task.graph)
+    named = move_zero_points(task.graph, _unsigned) if task.is_prequantized else task.graph
+    graph = with_plain_names(named)
+    pairs = zip(named.values(), graph.values())
+    clipping = {plain.name: task.clipping[value.name] for value, plain in pairs if value.name in task.clipping}
     rkpatch.save(graph, task.folder / "plain.onnx")
-    return replace(task, graph=graph, model=task.folder / "plain.onnx")
+    return replace(task, graph=graph, model=task.folder / "plain.onnx", clipping=clipping)
+
+
+def _unsigned(zero: np.ndarray) -> np.ndarray:
+    """This NPU has zero points only in uint8. Weights with a scale for each channel stay symmetric."""
+    return (zero.astype(np.int16) + 128).astype(np.uint8) if zero.dtype == np.int8 and zero.size == 1 else zero
 
 
 def _request(task: Task) -> dict[str, Any]:
@@ -109,6 +119,7 @@ def _request(task: Task) -> dict[str, Any]:
         "calibration": variant.calibration,
         "quantize": quantizes
         and {**QUANTIZERS[task.precision], "algorithm": task.algorithm or "normal", **task.settings},
+        "scale_edits": scale_edits(task.graph, task.clipping) if task.precision in ("uint8", "int8") else [],
         "packs": True,
     }
 
@@ -154,8 +165,10 @@ def _collect(compiled: Compiled, ended: Exit, task: Task, plain: Graph) -> None:
     compiled.file = file
     names = names_of(plain)
     found = {name: (op, dtype) for name, op, dtype in LAYER.findall(ended.log.rpartition("rkpatch: compiling")[2])}
+    # The log has the types of the host's simulation.
+    stored = {"float32(fake": QUANTIZERS.get(task.precision, {}).get("qtype", "uint8"), "float32": "float16"}
     compiled.layers = [
-        Layer(node_behind(name, names), op, "npu", dtype)
+        Layer(node_behind(name, names), op, "npu", stored.get(dtype, dtype))
         for name, (op, dtype) in found.items()
         if op not in ("input", "output", "variable")
     ]

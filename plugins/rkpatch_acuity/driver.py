@@ -62,7 +62,33 @@ def quantize(net: Any, task: Task) -> None:
             yield read(task, files)
 
     # Left to itself, it stops after the first sample.
-    Quantization(net).quantize(input_generator_func=samples, iterations=len(task["calibration"]), **task["quantize"])
+    quantization = Quantization(net)
+    quantization.quantize(input_generator_func=samples, iterations=len(task["calibration"]), **task["quantize"])
+    layers = {name.rpartition("_")[0]: name for name in net.get_layers()}  # each is named after its result
+    for edit in task["scale_edits"]:
+        if all(name in layers for name in (*edit["tensors"], *edit["weighted"])):  # else the toolkit has merged some
+            edit_scales(quantization, layers, edit)
+
+
+def edit_scales(quantization: Any, layers: dict[str, str], edit: dict[str, Any]) -> None:
+    def parameters(tensor: str, port: str) -> dict[str, Any]:
+        try:
+            found: dict[str, Any] = quantization.get_quant_params(f"{layers[tensor]}:{port}") or {}
+        except Exception:  # it is not quantized
+            return {}
+        return found if "zero_point" in found else {}
+
+    if not all(parameters(name, "out0") for name in edit["tensors"]):
+        return
+    old = parameters(edit["source"], "out0")
+    first = 0 if old["qtype"] == "u8" else -128
+    low, high = (np.array([first, first + 255]) - old["zero_point"]) * old["scale"] * edit["shares"]
+    scale = float(high - low) / 255
+    for name in edit["tensors"]:
+        quantization.set_quant_params(f"{layers[name]}:out0", {"scale": scale, "zp": first - round(low / scale)})
+    for name in edit["weighted"]:  # the scale of a bias is the product of the other two
+        if (weights := parameters(name, "weight")) and parameters(name, "bias"):
+            quantization.set_quant_params(f"{layers[name]}:bias", {"scale": scale * weights["scale"], "zp": 0})
 
 
 def run_in_fork(work: Callable[[], None]) -> None:

@@ -17,6 +17,7 @@ from rkpatch_build.backend.interface import (
     usual_quantization,
     wide_precision,
 )
+from rkpatch_build.backend.zero_points import move_zero_points
 from rkpatch_build.commands import build_command, toolchain_commands
 from rkpatch_build.flags import FLAGS
 from rkpatch_build.logs.diagnoses import (
@@ -84,6 +85,7 @@ __all__ = [
     "last_error",
     "last_exception",
     "mixes",
+    "move_zero_points",
     "names_of",
     "node_behind",
     "problems_in",

@@ -55,7 +55,7 @@ class Planner:
     def plan(self, excess: float) -> Plan:
         """The cheapest whose simulated excess is at most this. Failing that, the most accurate."""
         if len(self._compilation.jobs) == 1:  # a dynamic graph is not the one that is simulated
-            self._tuner.tune(excess)
+            self._tuner.tune(excess if self._costs else excess / 2)  # with no mixing, nothing else gives a margin
         wide, rewrites = self.model.layers_of(self._kept), list(self._tuner.rewrites)
         if self._costs and self._tuner.excess > excess:
             selector = Selector(self.model, self._trial, self.sites(), self._costs, wide)

@@ -55,7 +55,7 @@ def play(plan: Plan, compilation: Compilation, judges: Sequence[Judge], slack: f
     if compiled.results:
         outcome.accuracy = _assess(judges, compiled, slack)
     if compiled.unquantized and not compiled.problems:
-        compiled.problems += _import_problems(judges[0], compiled.unquantized, compilation.backend.float_error)
+        compiled.problems += _import_problems(judges[0], plan, compiled.unquantized, compilation.backend.float_error)
     outcome.shortfalls = shortfalls(outcome.accuracy, min_cosine)
     outcome.is_comfortable = outcome.passes and (min_cosine is not None or outcome.excess <= COMFORTABLE)
     failures = [problem.cause for problem in compiled.problems] + outcome.shortfalls
@@ -106,10 +106,11 @@ def _assess(judges: Sequence[Judge], compiled: Compiled, slack: float) -> list[O
     return [max(each, key=lambda o: (bool(o.collapsed), o.excess, -o.worst_cosine)) for each in zip(*by_shape)]
 
 
-def _import_problems(judge: Judge, result: Path, allowed: float) -> list[Problem]:
+def _import_problems(judge: Judge, plan: Plan, result: Path, allowed: float) -> list[Problem]:
     """Quantization's noise would hide an operator that the toolkit imports wrongly."""
     with contextlib.suppress(CannotRun):
-        if wrong := [output for output in judge.assess([result]) if output.error > allowed]:
-            cause = f"even before quantization, the toolkit is {wrong[0].error:.1%} off on the output {wrong[0].name}"
-            return [Problem(cause, REDUCE, status="wrong")]
+        for output in judge.closeness(result, plan.attempt.graph):
+            if output.error > allowed:
+                cause = f"even before quantization, the toolkit is {output.error:.1%} off on the output {output.name}"
+                return [Problem(cause, REDUCE, status="wrong")]
     return []

@@ -12,7 +12,7 @@ from rkpatch_quantize.mixing.cost import Costs
 from rkpatch_quantize.mixing.sensitivity import Site, rank_sites
 from rkpatch_quantize.rewrites import openings
 from rkpatch_quantize.rewrites.bias_correction import correct_biases
-from rkpatch_quantize.rewrites.clipping import clip_ranges
+from rkpatch_quantize.rewrites.clipping import clip_by_effect, clip_ranges
 from rkpatch_quantize.rewrites.equalization import equalize
 from rkpatch_quantize.rewrites.masks import shrink_masks
 from rkpatch_quantize.rewrites.weight_rounding import round_weights
@@ -26,7 +26,8 @@ TENSORS, WEIGHTS = False, True  # whether a site is constant
 BOTH = (TENSORS, WEIGHTS)
 RUINED = 2  # an excess at which a few sites hide what a rewrite does for all others
 NEGLIGIBLE = 0.25  # an excess that adds 3% to one of 1
-NOTABLE = 0.1  # the damage from which a site is worth a further layer
+MOST_CLIPPED = 3  # by their effect, which takes many runs for each
+NOTABLE = 0.02  # the damage from which a site is worth a further layer
 
 
 class Tuner:
@@ -63,18 +64,19 @@ class Tuner:
         yield "equalisation", equalize, BOTH
         if bits > 8:
             return
-        if not self._costs:  # else 16 bits for the same layers cost less
-            if names := self._harmful(filter(openings.is_gated, self.model.simulator.layers)):
-                yield "equalisation through gates", functools.partial(openings.open_gates, names=names), BOTH
-        elif self.excess > RUINED and (
-            names := self._harmful(filter(self._is_dear_embedding, self.model.simulator.layers))
-        ):
-            self._spared, self._parts = self._spared - set(names.values()) | self._kept, {}
+        if not self._costs and any(openings.gated_activations(self.model.graph)):  # else 16 bits cost less
+            yield "equalisation through gates", functools.partial(openings.open_gates, names=self._harmful()), BOTH
+        if self.excess > RUINED and (layers := list(filter(self._is_dear_embedding, self.model.simulator.layers))):
+            names = self._harmful() & {layer.outputs[0].name for layer in layers}
+            opened = {layer.nodes[0].name for layer in layers if layer.outputs[0].name in names}
+            self._spared, self._parts = self._spared - opened | self._kept, {}
             yield "equalisation of the embedding", functools.partial(openings.open_embeddings, names=names), BOTH
         if self._part(WEIGHTS) > NEGLIGIBLE:
             yield "careful rounding of weights", round_weights, [WEIGHTS]
         if clips:
             yield "clipping", clip_ranges, [TENSORS]
+        if clips and not self._costs and self.excess > 1:
+            yield "clipping by effect", self._clip_the_worst, [TENSORS]
         yield "bias correction", correct_biases, [TENSORS]
 
     def _try(self, name: str, rewrite: Rewrite, parts: Collection[bool]) -> None:
@@ -94,6 +96,11 @@ class Tuner:
         if is_better or excess < self.excess / 2:
             self.model, self.excess, self._parts = candidate, excess, self._parts | found
             self.rewrites.append(name)
+
+    def _clip_the_worst(self, model: Quantized) -> Quantized:
+        sites = [site for site in rank_sites(model, self._trial, samples=3) if not site.value.is_constant]
+        worst = [site.value for site in sites[:MOST_CLIPPED] if site.damage > NEGLIGIBLE**2]
+        return clip_by_effect(model, worst, lambda candidate, value: self._trial.excess_from(candidate, [value]))
 
     def _part(self, part: bool) -> float:
         if part not in self._parts:
@@ -118,11 +125,11 @@ class Tuner:
                 left -= site.damage
                 self._spared, self._parts = self._spared | {n.name for x in site.layers for n in x.nodes}, {}
 
-    def _harmful(self, layers: Iterable[Layer]) -> dict[str, str]:
-        """For those whose results do harm: the name of the result, and that of the first node."""
-        named = {layer.outputs[0].name: layer.nodes[0].name for layer in layers}
-        harmful = (site.value.name for site in (self._sites if named else ()) if site.damage > NOTABLE)
-        return {name: named[name] for name in harmful if name in named}
+    def _harmful(self) -> set[str]:
+        """The names of the tensors that are worth a further layer. Equalising one evens out the weights around it."""
+        sites = [site for site in self._sites if site.damage > NOTABLE]
+        around = (x for site in sites if site.value.is_constant for x in (*site.layers[0].inputs, *site.layers[0].outputs))
+        return {value.name for value in (*around, *(site.value for site in sites))}
 
     def _is_dear_embedding(self, layer: Layer) -> bool:
         """Whether to widen it costs far more than a factor in 16 bits."""

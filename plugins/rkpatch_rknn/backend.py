@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import rkpatch
 from rkpatch import UsageError, is_quantized, suggest
 from rkpatch_build import (
@@ -20,6 +22,7 @@ from rkpatch_build import (
     Release,
     Task,
     last_error,
+    move_zero_points,
     names_of,
     node_behind,
     problems_in,
@@ -29,7 +32,6 @@ from rkpatch_build import (
 from rkpatch_rknn import config, log_parser
 from rkpatch_rknn.calibration_edits import calibration_edits
 from rkpatch_rknn.diagnoses import FAULTY_RULE
-from rkpatch_rknn.zero_points import off_centre
 
 DRIVER = Path(__file__).with_name("driver.py")
 PYTHON = ">=3.10,<3.13"
@@ -57,7 +59,7 @@ class Rknn2(Backend):
 
     def compile(self, task: Task) -> Compiled:
         if task.is_prequantized:
-            rkpatch.save(off_centre(task.graph), task.model)
+            rkpatch.save(move_zero_points(task.graph, _off_centre), task.model)
         request, disabled = _request(task), task.log.with_name("disabled_rules")
         if request["dataset"] and len(task.variants) == 1:  # the hybrid steps cannot make a dynamic model
             request["edits"] = calibration_edits(task)
@@ -82,6 +84,11 @@ class Rknn2(Backend):
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:
         return list(map(_read, run_each(DRIVER, tasks, list(map(_request, tasks))), tasks))
+
+
+def _off_centre(zero: np.ndarray) -> np.ndarray:
+    """The toolkit takes a zero point in the middle for symmetric quantization, and changes the scale by 128/127."""
+    return zero - (zero == (0 if zero.dtype == np.int8 else 128)).astype(zero.dtype)
 
 
 def _read(ended: Exit, task: Task) -> Compiled:

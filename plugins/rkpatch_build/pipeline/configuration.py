@@ -31,15 +31,12 @@ class Configuration:
         return choose_toolchain(self.backend, self.options.toolkit_version)
 
 
-def configure(options: Options, partial: bool, own_precision: str | None) -> Configuration:
-    """`own_precision` is that of a model that comes quantized."""
+def configure(options: Options, partial: bool, is_prequantized: bool) -> Configuration:
     registry = Registry.current()
     target = registry.target(options.target, options.toolkit_version)
     backend = backend_for(target, registry)
-    is_prequantized = own_precision is not None and not backend.writes_kit
-    precision = (
-        _own_precision(target, options, own_precision) if is_prequantized else _choose_precision(target, options)
-    )
+    is_prequantized &= not backend.writes_kit
+    precision = _own_precision(target, options) if is_prequantized else _choose_precision(target, options)
     _check_options(options, backend, precision)
     is_batched = (
         target.calibrates_in_batches and backend.feeds_batches and is_quantized(precision) and not is_prequantized
@@ -59,10 +56,10 @@ def _choose_precision(target: Target, options: Options) -> str:
     return precision
 
 
-def _own_precision(target: Target, options: Options, own: str | None) -> str:
+def _own_precision(target: Target, options: Options) -> str:
     if options.algorithm is not None:
         raise UsageError("The model comes quantized, so it is not calibrated. Leave out --algorithm.")
-    return own if own in target.precisions else usual_quantization(target) or target.precisions[0]
+    return usual_quantization(target) or target.precisions[0]
 
 
 def _check_options(options: Options, backend: Backend, precision: str) -> None:

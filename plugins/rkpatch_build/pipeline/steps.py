@@ -14,7 +14,7 @@ import onnx
 import rkpatch
 from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Unfit, UsageError, is_quantized
 from rkpatch_build.backend.interface import mixes, wide_precision
-from rkpatch_build.backend.prequantized import own_precision
+from rkpatch_build.backend.prequantized import is_prequantized
 from rkpatch_build.output.destination import CompiledFile, Destination
 from rkpatch_build.output.file_size import file_size_notes
 from rkpatch_build.output.manifest import manifest
@@ -87,7 +87,7 @@ def _build(
 def _configure(options: Options, partial: bool, model: ModelSource) -> Configuration:
     """Patching a large model takes long, so stop now if the compiler cannot even load its weights."""
     graph = rkpatch.load(model)
-    config = configure(options, partial, own_precision(graph))
+    config = configure(options, partial, is_prequantized(graph))
     name = "(in memory)" if isinstance(model, onnx.ModelProto) else str(model)
     report = BuildReport("build", name, config.target.name, config.toolchain.version, precision=config.precision)
     if not options.ignore_memory:

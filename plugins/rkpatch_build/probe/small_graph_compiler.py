@@ -13,7 +13,7 @@ import numpy as np
 import rkpatch
 from rkpatch import CannotRun, Graph, Progress, Registry, Sample, Target, is_quantized
 from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task, Toolchain, Variant, backend_for
-from rkpatch_build.backend.prequantized import own_precision
+from rkpatch_build.backend.prequantized import is_prequantized
 from rkpatch_build.logs.diagnoses import Diagnosis, all_diagnoses
 from rkpatch_build.toolchain.environments import choose_toolchain
 from rkpatch_data import Feed
@@ -81,7 +81,7 @@ class Bench:
 
     def _has_own_scales(self, graph: Graph) -> bool:
         """A probe of the pairs themselves has no weighted layer."""
-        return own_precision(graph) is not None or (self.is_probe and graph.nodes[0].op == "QuantizeLinear")
+        return is_prequantized(graph) or (self.is_probe and graph.nodes[0].op == "QuantizeLinear")
 
     def _agrees(self, file: Path, expected: Sequence[np.ndarray]) -> bool:
         tolerance = QUANTIZED_ERROR if is_quantized(self.precision) else self.backend.float_error

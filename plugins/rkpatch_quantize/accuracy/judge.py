@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import rkpatch
-from rkpatch import Job, Sample
+from rkpatch import Graph, Job, Sample
 from rkpatch_build import OutputAccuracy, SampleSets
 from rkpatch_data import Dataset, dataset_of
 from rkpatch_quantize.accuracy.closeness import AccuracyMeter
@@ -82,9 +82,7 @@ class Judge:
 
     def assess(self, files: Sequence[Path], slack: float = 1) -> list[OutputAccuracy]:
         """Each file has the outputs for one trial. `slack` multiplies the loss that is allowed."""
-        goal, graph = dataclasses.replace(self.goal, slack=slack), self.job.graph
-        is_ranked = any(node.op == "TopK" for node in graph.nodes)
-        meters, tallies = [AccuracyMeter(value.name, is_ranked) for value in graph.outputs], []
+        goal, meters, tallies = dataclasses.replace(self.goal, slack=slack), self._meters(), []
         figures: list[dict[str, list[float]]] = [defaultdict(list) for _ in goal.criteria]
         for got, wanted in self._pairs(files):
             tallies.append(goal.tally(got, wanted))
@@ -99,6 +97,18 @@ class Judge:
                 output.measure, output.loss, output.allowed = criterion.measure.name, float(loss), float(allowed)
                 output.figures = {name: float(np.mean(each)) for name, each in found.items()}
         return outputs
+
+    def closeness(self, file: Path, graph: Graph) -> list[OutputAccuracy]:
+        """Of the outputs for the first trial, to those of this graph, which may be rewritten for quantization."""
+        sample, meters = self.samples.trials.normalize(next(self.samples.raw_trials())), self._meters()
+        with np.load(file) as simulated:
+            for meter, *pair in zip(meters, simulated.values(), rkpatch.run(graph, sample)):
+                meter.add(*pair)
+        return [meter.result() for meter in meters]
+
+    def _meters(self) -> list[AccuracyMeter]:
+        is_ranked = any(node.op == "TopK" for node in self.job.graph.nodes)
+        return [AccuracyMeter(value.name, is_ranked) for value in self.job.graph.outputs]
 
     def _pairs(self, files: Sequence[Path]) -> Iterator[tuple[Results, Results]]:
         for number, (path, (_, wanted)) in enumerate(zip(files, self.examples(self.samples.trials)), 1):

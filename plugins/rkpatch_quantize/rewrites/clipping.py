@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from rkpatch import Sample, Value
@@ -10,10 +12,13 @@ from rkpatch_quantize.simulation.quantized import Quantized
 
 LEVELS = 256
 NUDGE = 1.001  # a range this much wider breaks all ties towards zero, so that smooth areas stay smooth
+NARROWING, MOST_NARROWINGS = 0.7, 4
 FEWEST_ELEMENTS = 50_000  # with fewer, the tails of other samples are not known
 
 
 def clip_ranges(model: Quantized) -> Quantized | None:
+    if model.arithmetic.is_fixed_point:
+        return None
     simulator, samples = model.simulator, model.samples.fitting
     grids = {
         value: Grid.affine(*channels.ends, 8)
@@ -32,6 +37,23 @@ def clip_ranges(model: Quantized) -> Quantized | None:
     }
     clipping = {value: shares for value, shares in found.items() if shares}
     return model.replace(clipping=clipping) if clipping else None
+
+
+def clip_by_effect(model: Quantized, tensors: Iterable[Value], harm: Callable[[Quantized, Value], float]) -> Quantized:
+    """Narrow each end of these ranges for as long as the outputs gain. What follows may ignore much of a range."""
+    for value in tensors:
+        if model.arithmetic.is_fixed_point or not value.producer or _is_seen_outside(value, model):
+            continue
+        least = harm(model, value)
+        for end in np.flatnonzero(model.channels[value].ends):
+            for _ in range(MOST_NARROWINGS):
+                shares = list(model.clipping.get(value, (1.0, 1.0)))
+                shares[end] *= NARROWING
+                candidate = model.replace(clipping={**model.clipping, value: tuple(shares)})
+                if (found := harm(candidate, value)) >= least:
+                    break
+                model, least = candidate, found
+    return model
 
 
 def _has_ties(x: Value, model: Quantized) -> bool:

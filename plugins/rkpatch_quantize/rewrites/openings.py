@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import numpy as np
 
@@ -10,32 +10,35 @@ from rkpatch import RESHAPES, Builder, Graph, Node, Value, redirect, replace
 from rkpatch_quantize.rewrites.equalization import equalize
 from rkpatch_quantize.simulation.layers import Layer
 from rkpatch_quantize.simulation.quantized import Quantized
+from rkpatch_quantize.simulation.weights import Weights
 
 SATURATED = 8  # a Sigmoid changes by less than half a step beyond this
 
 
-def is_gated(layer: Layer) -> bool:
-    """Whether it is a convolution with HardSwish or SiLU."""
-    ops = [node.kind for node in layer.nodes]
-    is_product = (
-        ops[1:] in (["Sigmoid", "Mul"], ["HardSigmoid", "Mul"]) and layer.nodes[0].output in layer.nodes[2].inputs
-    )
-    return ops[0] == "Conv" and layer.weights is not None and (ops[1:] == ["HardSwish"] or is_product)
+def gated_activations(graph: Graph) -> Iterator[tuple[Node, Node]]:
+    """Each HardSwish or SiLU after a convolution: the node that reads its input as a gate, and its last node."""
+    for conv in graph.nodes:
+        if conv.kind != "Conv" or not Weights.of(conv) or conv.output.is_output:
+            continue
+        match sorted(conv.output.readers, key=lambda reader: reader.op == "Mul"):
+            case [gate] if gate.kind == "HardSwish":
+                yield gate, gate
+            case [gate, product] if gate.kind in ("Sigmoid", "HardSigmoid") and product.kind == "Mul":
+                if gate.output.readers == [product] and not gate.output.is_output:
+                    yield gate, product
 
 
 def open_gates(model: Quantized, names: Container[str]) -> Quantized | None:
-    """x * gate(x) becomes (x / s) * gate((x / s) * s), in the gated layers whose results have these names."""
+    """x * gate(x) becomes (x / s) * gate((x / s) * s), where x or the result has one of these names."""
     graph = model.graph.copy()
-    nodes = {node.name: node for node in graph.nodes}
-    for layer in model.simulator.layers:
-        if is_gated(layer) and layer.outputs[0].name in names:
-            conv, gate, last = (nodes[layer.nodes[index].name] for index in (0, 1, -1))
+    for gate, last in list(gated_activations(graph)):
+        if (x := gate.inputs[0]).name in names or last.output.name in names:
             with Builder(graph, last).active() as op:
-                replace(last, conv.output * _gate(op, gate, model.arithmetic.fuses_activations), op)
+                replace(last, x * _gate(op, gate), op)
     return _equalized(model, graph)
 
 
-def _gate(op: Builder, gate: Node, is_fused: bool) -> Value:
+def _gate(op: Builder, gate: Node) -> Value:
     """Its input passes a depthwise 1x1 convolution. A Clip spares that the wide range of `x`."""
     x = gate.inputs[0]
     channels = x.shape[1]
@@ -45,7 +48,7 @@ def _gate(op: Builder, gate: Node, is_fused: bool) -> Value:
         return op.Conv(x, weights, np.full(channels, offset, np.float32), group=channels)
 
     if gate.op == "Sigmoid":
-        return op.Sigmoid(affine(1, 0) if is_fused else op.Clip(affine(1, 0), -SATURATED, SATURATED))
+        return op.Sigmoid(op.Clip(affine(1, 0), -SATURATED, SATURATED))
     return op.Clip(affine(gate.arg("alpha", 1 / 6), gate.arg("beta", 0.5)), 0, 1)
 
 
