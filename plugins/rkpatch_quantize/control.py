@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
+import numpy as np
+
 from rkpatch import CannotRun, UsageError, is_quantized
 from rkpatch_build import Attempt, Compilation, Compiled, Problem, mixes, wide_precision
 from rkpatch_quantize import faults, kept_layers, rounds
@@ -27,7 +29,8 @@ def compile_accurately(compilation: Compilation) -> Compiled:
         )
         compilation.built.notes += compiled.notes
         return compiled
-    return Control(compilation).run()
+    with np.errstate(all="ignore"):  # a ruined model overflows, and is measured as ruined
+        return Control(compilation).run()
 
 
 class Control:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -65,8 +64,6 @@ class Planner:
             plan = Plan(self._attempt(wide), rewrites, selector.excess(wide), *costs)
         else:
             plan = Plan(self._attempt(wide), rewrites, self._tuner.excess)
-        if os.environ.get("DBG"):
-            print("PLAN", plan.excess, plan.cost / plan.wide_cost, len(wide))
         self.model.unload()
         return plan
 

@@ -16,6 +16,7 @@ from rkpatch_quantize.faults import shortfalls
 from rkpatch_quantize.mixing.cost import compiled_cost
 from rkpatch_quantize.planner import Plan
 
+STORED = ("int4", "int8", "uint8", "int16", "float16")  # the table has other types for indices and operands
 COMFORTABLE = 0.9  # of the allowed loss. The measure is an estimate, so a narrow pass is worth another round
 
 
@@ -88,8 +89,9 @@ def record(outcome: Outcome, compilation: Compilation, judges: Sequence[Judge]) 
 
 
 def precision_shares(compiled: Compiled) -> dict[str, float]:
-    """Of the compiled layers that compute, by their type. The largest comes first."""
-    counts = Counter(layer.dtype for layer in compiled.layers if "Convert" not in layer.op)
+    """Of the NPU's layers, less conversions, by their type. The largest comes first."""
+    layers = (layer for layer in compiled.layers if layer.device == "npu" and "Convert" not in layer.op)
+    counts = Counter(layer.dtype for layer in layers if layer.dtype in STORED)
     return {dtype: round(count / counts.total(), 4) for dtype, count in counts.most_common()}
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from rkpatch import Progress
 from rkpatch_quantize.mixing.cost import Costs
@@ -26,6 +25,7 @@ TENSORS, WEIGHTS = False, True  # whether a site is constant
 BOTH = (TENSORS, WEIGHTS)
 RUINED = 2  # an excess at which a few sites hide what a rewrite does for all others
 NEGLIGIBLE = 0.25  # an excess that adds 3% to one of 1
+HARMLESS = 0.9
 MOST_CLIPPED = 3  # by their effect, which takes many runs for each
 NOTABLE = 0.02  # the damage from which a site is worth a further layer
 
@@ -84,9 +84,9 @@ class Tuner:
         if (candidate := rewrite(self.model)) is None:
             return
         found = {part: self._measure(candidate, part) for part in parts}
-        is_better = math.hypot(*found.values()) < math.hypot(*map(self._part, parts))
-        if os.environ.get("DBG"):
-            print(name, found, self._parts, self.excess, len(self._spared))
+        gain = math.hypot(*map(self._part, parts)) / max(math.hypot(*found.values()), 1e-30)
+        # A fused attention hides what a mask does, but the compiler may not fuse it, and float16 cannot hold it.
+        is_better = gain > (HARMLESS if rewrite is shrink_masks else 1)
         if self._spared == self._kept:
             excess = math.hypot(*(found[part] if part in found else self._part(part) for part in BOTH))
         elif parts == BOTH:  # a new graph may cure the spared sites too
@@ -128,7 +128,9 @@ class Tuner:
     def _harmful(self) -> set[str]:
         """The names of the tensors that are worth a further layer. Equalising one evens out the weights around it."""
         sites = [site for site in self._sites if site.damage > NOTABLE]
-        around = (x for site in sites if site.value.is_constant for x in (*site.layers[0].inputs, *site.layers[0].outputs))
+        around = (
+            x for site in sites if site.value.is_constant for x in (*site.layers[0].inputs, *site.layers[0].outputs)
+        )
         return {value.name for value in (*around, *(site.value for site in sites))}
 
     def _is_dear_embedding(self, layer: Layer) -> bool:

@@ -65,10 +65,8 @@ class TopProbability(Measure):
     allowed: float = 0.05
 
     def compare(self, got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
-        got, wanted = rows_of(got, self.axis), rows_of(wanted, self.axis)
-        best = leaders(wanted, 2)
-        errors, top = np.take_along_axis(got - wanted, best, 1), np.take_along_axis(wanted, best, 1)
-        return float((np.abs(errors[:, 0] - errors[:, 1]) / 2 / top.sum(1)).sum()), len(wanted)
+        changes = _chances_of_change(rows_of(got, self.axis), rows_of(wanted, self.axis))
+        return float(changes.sum()), len(changes)
 
     def figures(self, got: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
         return _class_figures(rows_of(got, self.axis), rows_of(wanted, self.axis))
@@ -76,35 +74,27 @@ class TopProbability(Measure):
 
 @dataclass
 class Transcript(Measure):
-    """For CTC's probabilities, [lines, frames, classes]: how far the chance of the original's text moves."""
+    """For CTC's probabilities, [lines, frames, classes]. A frame counts if its second class would change the text."""
 
     name = "lines read differently"
+    aim = 0.2
     blank: int
-    allowed: float = 0.02
+    allowed: float = 0.05
 
     def compare(self, got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
-        texts = map(self._read, wanted)
-        return sum(abs(self._chance(t, g) - self._chance(t, w)) for t, g, w in zip(texts, got, wanted)), len(wanted)
+        lost = 0.0
+        for found, frames in zip(got, wanted):
+            (first, second), changes = leaders(frames, 2).T, _chances_of_change(found, frames)
+            text, swapped = self._text(first), np.where(np.eye(len(frames)), second, first)
+            lost += changes @ [self._text(classes) != text for classes in swapped]
+        return lost, len(wanted)
 
     def figures(self, got: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
-        return {"same lines": float(np.mean([self._read(g) == self._read(w) for g, w in zip(got, wanted)]))}
+        same = [self._text(found.argmax(1)) == self._text(frames.argmax(1)) for found, frames in zip(got, wanted)]
+        return {"same lines": float(np.mean(same))}
 
-    def _read(self, frames: np.ndarray) -> list[int]:
-        best = frames.argmax(1)
-        return best[(np.diff(best, prepend=-1) != 0) & (best != self.blank)].tolist()
-
-    def _chance(self, text: list[int], frames: np.ndarray) -> float:
-        """CTC's forward algorithm, over the text with a blank around each character."""
-        states = np.full(2 * len(text) + 1, self.blank)
-        states[1::2] = text
-        may_skip = states[2:] != states[:-2]
-        reached = np.eye(1, len(states))[0]
-        for frame in frames[:, states]:
-            before, reached = reached, reached.copy()
-            reached[1:] += before[:-1]
-            reached[2:] += before[:-2] * may_skip
-            reached *= frame
-        return float(reached[-2:].sum())
+    def _text(self, classes: np.ndarray) -> list[int]:
+        return classes[(np.diff(classes, prepend=-1) != 0) & (classes != self.blank)].tolist()
 
 
 @dataclass
@@ -132,7 +122,6 @@ class Detections(Overlap):
     """For a detector's anchors: those that appear or vanish, and how far the other channels of the kept ones move."""
 
     name = "detections changed"
-    allowed: float = 0.15
     threshold = 0.25
     axis: int
     is_score: np.ndarray  # for each channel along it
@@ -204,6 +193,13 @@ def leaders(rows: np.ndarray, most: int) -> np.ndarray:
     most = min(most, rows.shape[1])
     columns = np.argpartition(rows, -most, 1)[:, -most:]
     return np.take_along_axis(columns, np.argsort(-np.take_along_axis(rows, columns, 1), 1), 1)
+
+
+def _chances_of_change(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For rows of probabilities: half the error in the top class's lead."""
+    best = leaders(wanted, 2)
+    errors, top = np.take_along_axis(got - wanted, best, 1), np.take_along_axis(wanted, best, 1)
+    return np.abs(errors[:, 0] - errors[:, 1]) / 2 / np.maximum(top.sum(1), TINY)
 
 
 def _softmax(rows: np.ndarray) -> np.ndarray:

@@ -17,9 +17,10 @@ MEMORY_CYCLES = 0.0424  # on an RK3588
 LONGEST_STRIDE = 7  # a longer one is computed at a stride of 4, and thinned out
 
 
-def compiled_cost(layers: Iterable[CompiledLayer]) -> float:
+def compiled_cost(layers: Sequence[CompiledLayer]) -> float:
     """In cycles, from the compiler's own table."""
-    return sum(x.cycles + (0 if x.op.startswith("Conv") else CYCLES_PER_BYTE_READ * x.read_bytes) for x in layers)
+    uncounted = (x for x in layers if not x.op.startswith(("Conv", "Gather")))  # a Gather lists its whole table
+    return sum(x.cycles for x in layers) + CYCLES_PER_BYTE_READ * sum(x.read_bytes for x in uncounted)
 
 
 @dataclass(frozen=True)

@@ -63,14 +63,25 @@ def fuse(graph: Graph, fuses_activations: bool) -> list[Layer]:
         nodes = (fuses_activations and (_attention(node) or _normalization(node))) or [node]
         nodes = nodes if taken.isdisjoint(nodes) else [node]
         if len(nodes) > 1 or Weights.of(node):
-            followers = ACTIVATIONS if fuses_activations and len(nodes) == 1 else AFFINE | CLAMPS
-        else:
-            followers = set() if node.kind in KEEPS_SCALE else CLAMPS
-        while len(nodes[-1].writes) == 1 and (more := _function_of(nodes[-1].writes[0], followers)):
-            nodes += more
+            nodes += _epilogue(
+                nodes[-1].output, ACTIVATIONS if fuses_activations and len(nodes) == 1 else AFFINE | CLAMPS
+            )
+        elif node.kind not in KEEPS_SCALE and len(node.writes) == 1:
+            nodes += _function_of(node.writes[0], CLAMPS)
         taken.update(nodes)
         ends[nodes[-1]] = Layer(nodes)
     return [ends[node] for node in graph.nodes if node in ends]
+
+
+def _epilogue(x: Value, kinds: Container[str]) -> list[Node]:
+    """Scales and offsets, then one activation."""
+    nodes: list[Node] = []
+    while more := _function_of(x, kinds):
+        nodes, x = nodes + more, more[-1].output
+        if any(node.kind not in AFFINE for node in more):
+            ending = _function_of(x, ("Mul", "Div"))  # as in a HardSwish that is spelt out
+            return nodes + ending if len(ending) == 1 and min(value.size for value in ending[0].inputs) == 1 else nodes
+    return nodes
 
 
 def _function_of(x: Value, kinds: Container[str]) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -91,7 +92,7 @@ class Simulator:
         running: deque[Future[R]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for item in items:
-                running.append(pool.submit(work, item))
+                running.append(pool.submit(contextvars.copy_context().run, work, item))
                 if len(running) > threads:
                     yield running.popleft().result()
             yield from (future.result() for future in running)
