@@ -42,21 +42,21 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal; elsewhere a line now and then."""
-    console = Console(stderr=True)
-    if console.is_terminal:
-        with console.status("") as status:
-            yield lambda text: status.update(plain(text))
-        return
-    last = time.monotonic()
+    """A spinner on a terminal; elsewhere a line now and then. A text with a full stop is a result, and always stays."""
+    console, last = Console(stderr=True), time.monotonic()
 
-    def log(text: str) -> None:
+    def show(text: str) -> None:
         nonlocal last
-        if time.monotonic() - last > QUIET_SECONDS:
+        if text.endswith(".") and not text.endswith(".."):
+            console.print(plain(text), soft_wrap=True)
+        elif status:
+            status.update(plain(text))
+        elif time.monotonic() - last > QUIET_SECONDS:
             last = time.monotonic()
             say(f"{text}...", stderr=True)
 
-    yield log
+    with console.status("") if console.is_terminal else contextlib.nullcontext() as status:
+        yield show
 
 
 def section(title: str, lines: Iterable[str], style: str = "") -> None:

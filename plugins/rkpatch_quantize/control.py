@@ -24,9 +24,8 @@ UNMIXED_SLACK = 2  # where the only step beyond 8 bits slows the whole model, th
 def compile_accurately(compilation: Compilation) -> Compiled:
     if compilation.backend.writes_kit:  # there is no simulator to judge by
         sets = [sample_sets(job, calibrates=True, holds_out=False) for job in compilation.jobs]
-        compilation.built.take(
-            compiled := compilation.run(Attempt(compilation.graph, compilation.config.precision), sets)
-        )
+        compiled = compilation.run(Attempt(compilation.graph, compilation.config.precision), sets)
+        compilation.built.take(compiled)
         compilation.built.notes += compiled.notes
         return compiled
     with np.errstate(all="ignore"):  # a ruined model overflows, and is measured as ruined
@@ -76,10 +75,8 @@ class Control:
     def _search(self, precision: str) -> None:
         planner, excess, last = self._planner(precision), 1.0, None
         if planner is None:
-            raised = [node.name for node in self._judge.job.graph.nodes if node.name in self._kept]
-            self._play(
-                Plan(Attempt(self._compilation.graph, precision, raised if precision == self._precision else ()))
-            )
+            raised = sorted(self._kept) if precision == self._precision else []
+            self._play(Plan(Attempt(self._compilation.graph, precision, raised)))
             return
         for _ in range(MOST_ROUNDS):
             plan = planner.plan(excess)

@@ -64,7 +64,7 @@ def play(plan: Plan, compilation: Compilation, judges: Sequence[Judge], slack: f
     summary = failures[0] if failures else worst.describe_loss() if worst and worst.measure else "it compiles"
     record = Round(plan.attempt.precision, precision_shares(compiled), list(plan.rewrites), outcome.passes, summary)
     compilation.built.rounds.append(record)
-    judges[0].job.progress(f"Round {len(compilation.built.rounds)}: {record}")
+    judges[0].job.progress(f"Round {len(compilation.built.rounds)}: {str(record).rstrip('.')}.")
     return outcome
 
 

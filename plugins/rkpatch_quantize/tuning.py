@@ -128,9 +128,8 @@ class Tuner:
     def _harmful(self) -> set[str]:
         """The names of the tensors that are worth a further layer. Equalising one evens out the weights around it."""
         sites = [site for site in self._sites if site.damage > NOTABLE]
-        around = (
-            x for site in sites if site.value.is_constant for x in (*site.layers[0].inputs, *site.layers[0].outputs)
-        )
+        weighted = [site.layers[0] for site in sites if site.value.is_constant]
+        around = (value for layer in weighted for value in (*layer.inputs, *layer.outputs))
         return {value.name for value in (*around, *(site.value for site in sites))}
 
     def _is_dear_embedding(self, layer: Layer) -> bool:

@@ -97,6 +97,9 @@ class Built:
         self.cycles = sum(layer.cycles for layer in self.layers)
         self.bytes = compiled.file.stat().st_size if compiled.file and compiled.file.is_file() else 0
 
+    def describe_shares(self) -> str:
+        return spell_shares(self.precision_shares) or self.precision
+
     def describe_samples(self) -> str:
         if not self.samples:
             return "noise"
@@ -114,7 +117,7 @@ class Built:
         if self.cycles:
             yield f"{self.cycles:,} cycles by the compiler's estimate"
         if len(self.precision_shares) > 1:
-            yield f"of the layers, {spell_shares(self.precision_shares)}"
+            yield f"of the layers, {self.describe_shares()}"
         if self.raised:
             more = f", and {rest} more" if (rest := len(self.raised[MOST_LISTED:])) else ""
             yield f"kept in 16 bits: {', '.join(self.raised[:MOST_LISTED])}{more}"

@@ -54,7 +54,8 @@ def build(
     path, model_files = Path(output), rkpatch.data_files(model)
 
     def work(options: Options) -> BuildReport:
-        destination = Destination(path, inputs=[*model_files, *options.files])
+        samples = [Path(options.eval_dataset)] if options.extra.get("eval_dataset") else []
+        destination = Destination(path, inputs=[*model_files, *options.files, *samples])
         return _build(_configure(options, partial, model), model, input_shape, destination, progress)
 
     return rkpatch.run_command("build", Options(**keywords), [*model_files, path], work)

@@ -63,9 +63,8 @@ def fuse(graph: Graph, fuses_activations: bool) -> list[Layer]:
         nodes = (fuses_activations and (_attention(node) or _normalization(node))) or [node]
         nodes = nodes if taken.isdisjoint(nodes) else [node]
         if len(nodes) > 1 or Weights.of(node):
-            nodes += _epilogue(
-                nodes[-1].output, ACTIVATIONS if fuses_activations and len(nodes) == 1 else AFFINE | CLAMPS
-            )
+            takes_any = fuses_activations and len(nodes) == 1
+            nodes += _epilogue(nodes[-1].output, ACTIVATIONS if takes_any else AFFINE | CLAMPS)
         elif node.kind not in KEEPS_SCALE and len(node.writes) == 1:
             nodes += _function_of(node.writes[0], CLAMPS)
         taken.update(nodes)

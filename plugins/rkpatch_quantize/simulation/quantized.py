@@ -107,7 +107,7 @@ class Quantized:
         biases: Arrays = {}
         for site in sites:
             for bias, offset in self.offsets.get(site, {}).items():
-                biases[bias] = (biases[bias] if bias in biases else bias.values) + offset
+                biases[bias] = biases.get(bias, bias.values) + offset
         return biases
 
     @cached_property

@@ -46,6 +46,8 @@ def no_toolchain(monkeypatch, tmp_path):
         (["--target", "rv1106"], "only quantized"),
         (["--target", "onnx"], "rkpatch apply"),
         (["--min-cosine", "99"], "at most 1"),
+        (["--eval-dataset", "missing"], "Check the path"),
+        (["--target", "vim3", "--dataset", ".", "--keep-float", "Conv"], "cannot keep single layers"),
         (["--algorithm", "msme"], "did you mean mmse"),
     ],
 )
