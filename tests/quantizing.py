@@ -25,7 +25,9 @@ def uneven(activation="r = Relu(a)", loudness=300, depth=4):
     )
     text = f"""(float[1,3,16,16] x) => (float[1,64,16,16] y) {{
         [first] a = Conv(x, w, b) {activation} [second] u0 = Conv(r, v, c) {tail} y = Identity(u{depth}) }}"""
-    return make_model(text, 17, w=first, b=(16,), v=second, c=np.zeros(64), **{f"k{i}": (64, 64, 3, 3) for i in range(depth)})
+    return make_model(
+        text, 17, w=first, b=(16,), v=second, c=np.zeros(64), **{f"k{i}": (64, 64, 3, 3) for i in range(depth)}
+    )
 
 
 def samples_for(model, count, seed=0):

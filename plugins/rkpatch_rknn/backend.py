@@ -39,6 +39,7 @@ PYTHON = ">=3.10,<3.13"
 PINS, LEFT_OUT = ("setuptools<81", "opencv-python-headless<4.12"), ("opencv-python",)
 QUANTIZED_DTYPES = {"int8": "w8a8", "int16": "w16a16i_dfp"}  # the other precisions have the toolkit's own names
 CALIBRATED = ("model.model", "model.data", "model.quantization.cfg")  # what hybrid_quantization_step2 takes
+LARGE_MODEL = 1 << 28  # from this size it is worth calibrating twice: `build` needs an eighth less memory than step 2
 MAX_RETRIES = 8
 
 
@@ -63,6 +64,8 @@ class Rknn2(Backend):
         request, disabled = _request(task), task.log.with_name("disabled_rules")
         if request["dataset"] and len(task.variants) == 1:  # the hybrid steps cannot make a dynamic model
             request["edits"] = calibration_edits(task)
+            is_edited = task.raised or task.clipping
+            request["builds_apart"] = not is_edited and task.model.stat().st_size > LARGE_MODEL
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:

@@ -35,10 +35,19 @@ def load(task: dict[str, Any]) -> Any:
 
 
 def build(task: dict[str, Any]) -> Any:
-    if not task["edits"]:
-        rknn = load(task)
-        must(rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"]), "build")
-        return rknn
+    if task["edits"]:
+        files = calibrate(task)
+        if not task["builds_apart"]:
+            rknn = RKNN(verbose=True)
+            must(rknn.hybrid_quantization_step2(*files), "hybrid_quantization_step2")
+            return rknn
+    rknn = load(task)
+    must(rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"]), "build")
+    return rknn
+
+
+def calibrate(task: dict[str, Any]) -> list[str]:
+    """Write the three files that compile with no dataset."""
     from ruamel.yaml import YAML
 
     first = load(task)
@@ -51,9 +60,7 @@ def build(task: dict[str, Any]) -> Any:
     edit(settings, outline(f"{stem}.model"), task["edits"])
     yaml.dump(settings, path)
     gc.collect()
-    rknn = RKNN(verbose=True)
-    must(rknn.hybrid_quantization_step2(f"{stem}.model", f"{stem}.data", str(path)), "hybrid_quantization_step2")
-    return rknn
+    return [f"{stem}.model", f"{stem}.data", str(path)]
 
 
 def outline(path: str) -> Any:

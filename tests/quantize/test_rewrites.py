@@ -92,7 +92,8 @@ def test_a_group_ends_at_what_does_not_scale(step, groups):
 @pytest.mark.parametrize("arithmetic", [ROCKCHIP, ACUITY])
 def test_equalisation_cures_a_loud_channel(arithmetic):
     model, trial = quantized(uneven(), arithmetic), trial_of(uneven())
-    assert trial.excess(even := equalize(model)) < trial.excess(model) / 4
+    even = equalize(model)
+    assert trial.excess(even) < trial.excess(model) / 4
     assert_same_values(uneven(), exported(even))
 
 
@@ -103,7 +104,8 @@ def test_outliers_of_a_layer_norm_move_into_the_weights():
         text, 17, g=gains, b=(16,), w=np.random.default_rng(0).standard_normal((16, 16)) / gains[:, None]
     )
     model, trial = quantized(network), trial_of(network)
-    assert trial.excess(even := equalize(model)) < trial.excess(model) / 4
+    even = equalize(model)
+    assert trial.excess(even) < trial.excess(model) / 4
     assert_same_values(network, exported(even))
 
 
@@ -112,7 +114,8 @@ def test_a_gate_is_opened_for_equalisation(activation):
     network = uneven(activation, loudness=30, depth=1)
     model, trial = quantized(network, ACUITY), trial_of(network)
     assert open_gates(model, {"another"}) is None
-    assert trial.excess(opened := open_gates(model, {"r"})) < trial.excess(equalize(model) or model) / 2
+    opened = open_gates(model, {"r"})
+    assert trial.excess(opened) < trial.excess(equalize(model) or model) / 2
     got, wanted = session(exported(opened)).run(None, trial.samples[0])[0], trial.wanted[0][0]
     np.testing.assert_allclose(got, wanted, atol=0.01)
 

@@ -21,6 +21,7 @@ from rkpatch_quantize.simulation.weights import Weights
 
 BLOCK = 288  # columns whose correlations are kept together; time and memory then grow only as the weights do
 DAMPING = 0.01
+CANCELLATION = 1e-4  # what float32 sums may lose where the mean is far larger than the spread
 
 
 @dataclass
@@ -82,7 +83,8 @@ def _tuned(weights: Weights, moments: Moments, arithmetic: Arithmetic) -> tuple[
         block, offset = exact[..., span], mean[:, span].astype(float) * (weights.bias is not None)
         floor = np.where((block == ends[1]) & (block > last - 1), last, first)
         ceiling = np.where((block == ends[0]) & (block < first + 1), first, last)
-        covariance = products / moments.count - offset * offset.swapaxes(1, 2)
+        squares = products / moments.count * (1 + CANCELLATION * np.eye(products.shape[1]))
+        covariance = squares - offset * offset.swapaxes(1, 2)
         rounded[..., span] = _compensated(block, floor, ceiling, covariance, moments.count)
     return (rounded * step).reshape(rows.shape), ((exact - rounded) * step) @ mean
 
@@ -94,7 +96,7 @@ def _compensated(
     size = exact.shape[2]
     variances = np.maximum(np.einsum("gii->gi", covariance), 0)
     doubt = DAMPING + size / count  # correlations that few places show are not to be trusted
-    damping = doubt * variances + DAMPING * variances.mean(1, keepdims=True) + 1e-12 + 1e-5 * np.abs(covariance).max()
+    damping = doubt * variances + DAMPING * variances.mean(1, keepdims=True) + 1e-30
     factor = np.linalg.cholesky(covariance + damping[..., None] * np.eye(size))
     feedback = (factor / np.einsum("gii->gi", factor)[:, None]).astype(np.float32)
     exact, floor, ceiling = (np.ascontiguousarray(x.swapaxes(1, 2)) for x in (exact, floor, ceiling))
