@@ -17,6 +17,7 @@ FIRST = {
 ADVANCED = {
     "rkpatch.terminal": "For a plugin's command. Whatever comes from a model or a log is shown as plain text.",
     "rkpatch_build": "For a vendor's backend.",
+    "rkpatch_quantize": "For a measure of accuracy.",
 }
 
 

@@ -3,7 +3,7 @@ import runpy
 
 import pytest
 
-from rkpatch import hooks
+import rkpatch
 from support import EXAMPLES, ROOT
 
 DOCS = ROOT / "docs"
@@ -16,7 +16,7 @@ def test_generated_pages_are_current():
 
 def test_every_hook_is_documented_and_the_example_is_the_shipped_one():
     text = (DOCS / "plugins.md").read_text(encoding="utf-8")
-    assert all(f"`{name}(" in text for name in vars(hooks) if name.startswith("rkpatch_"))
+    assert all(f"`{name}(" in text for name in vars(rkpatch.Registry().hook))
     assert (EXAMPLES / "softsign.py").read_text() in text
 
 
