@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -62,6 +63,7 @@ class Control:
         best = min(self._outcomes, key=lambda outcome: outcome.rank)
         built.notes += notes if best.plan.attempt.raised else []
         rounds.record(best, self._compilation, self._judges)
+        built.notes += self._surprises(best)
         built.problems += self._explain(best)
         return best.compiled
 
@@ -114,6 +116,17 @@ class Control:
         is_unmixed = precision.endswith("8") and not mixes(self._target, precision)
         has_own_scales = self._compilation.config.is_prequantized  # which leave no choice at all
         return UNMIXED_SLACK if (is_unmixed or has_own_scales) and self._options.min_cosine is None else 1
+
+    def _surprises(self, outcome: Outcome) -> Iterator[str]:
+        """Where the result is not what the user asked for."""
+        built, job = self._compilation.built, self._judge.job
+        if outcome.plan.attempt.precision != self._precision:
+            yield f"it is built in {built.precision}, since no build in {self._precision} is both accurate and faster"
+        elif outcome.plan.attempt.raised and outcome.compiled.layers:
+            named = kept_layers.named_by_user(job)
+            asked = dict.fromkeys(node.origin for node in job.graph.nodes if node.name in named)
+            if ignored := [name for name in asked if name not in built.raised]:
+                yield f"despite --keep-float, the compiler leaves {', '.join(ignored)} in {self._precision}"
 
     def _explain(self, outcome: Outcome) -> list[Problem]:
         if not outcome.shortfalls:

@@ -23,7 +23,7 @@ def shortfalls(accuracy: Sequence[OutputAccuracy], min_cosine: float | None) -> 
         return collapsed
     if min_cosine is not None:
         return [
-            f"the output {o.name} reaches a cosine of {o.worst_cosine:.5f}, short of {min_cosine}"
+            f"the output {o.name} reaches a cosine of {o.worst_cosine:.8g}, short of {min_cosine}"
             for o in accuracy
             if min_cosine and o.worst_cosine < min_cosine
         ]

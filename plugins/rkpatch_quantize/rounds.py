@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rkpatch import CannotRun
+from rkpatch import CannotRun, is_quantized
 from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem, Round
 from rkpatch_quantize.accuracy.holdout import is_held_out
 from rkpatch_quantize.accuracy.judge import Judge, OutputMismatch
@@ -17,6 +17,7 @@ from rkpatch_quantize.mixing.cost import compiled_cost
 from rkpatch_quantize.planner import Plan
 
 STORED = ("int4", "int8", "uint8", "int16", "float16")  # the table has other types for indices and operands
+WIDE = {"float16": "fp16", "int16": "int16"}  # precisions, by their layers' type
 COMFORTABLE = 0.9  # of the allowed loss. The measure is an estimate, so a narrow pass is worth another round
 
 
@@ -76,7 +77,8 @@ def record(outcome: Outcome, compilation: Compilation, judges: Sequence[Judge]) 
     built.accuracy, built.rewrites = outcome.accuracy, list(outcome.plan.rewrites)
     if outcome.accuracy:
         built.samples = sum(len(judge.samples.trials) for judge in judges)
-        built.held_out = all(is_held_out(judge.samples) for judge in judges)
+        is_calibrated = is_quantized(attempt.precision) and not attempt.is_prequantized
+        built.held_out = bool(built.samples) and (not is_calibrated or all(is_held_out(x.samples) for x in judges))
     built.precision, built.precision_shares = attempt.precision, precision_shares(compiled)
     if attempt.raised:
         # The compiler ignores in silence a layer that it cannot widen, so its own table decides.
@@ -84,8 +86,9 @@ def record(outcome: Outcome, compilation: Compilation, judges: Sequence[Judge]) 
         wide = {layer.name for layer in compiled.layers if "16" in layer.dtype}
         narrow = {layer.name for layer in compiled.layers if "8" in layer.dtype} - wide
         built.raised = [name for name in dict.fromkeys(origins.get(x, x) for x in attempt.raised) if name not in narrow]
-    if (attempt.raised or attempt.is_prequantized) and list(built.precision_shares) in (["float16"], ["int16"]):
-        built.precision = "fp16" if "float16" in built.precision_shares else "int16"
+    commonest, share = next(iter(built.precision_shares.items()), ("", 0))
+    if commonest in WIDE and (attempt.is_prequantized or (attempt.raised and share == 1)):
+        built.precision = WIDE[commonest]
 
 
 def precision_shares(compiled: Compiled) -> dict[str, float]:

@@ -107,14 +107,10 @@ def _read(ended: Exit, task: Task) -> Compiled:
     names = names_of(task.graph)
     layers, types = log_parser.read_layers(ended.log)
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
-    lacks_float16 = "fp16" not in task.target.precisions
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls back to the CPU, where {task.target.name}'s runtime has no kernel for it"
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
-        elif task.is_prequantized and lacks_float16 and (layer.device, layer.dtype) == ("npu", "float16"):
-            cause = f"{layer.op} has no scales, and {task.target.name} has no float16"
-            compiled.problems.append(Problem(cause, "quantize every layer, or build the float model", layer.name))
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
     compiled.tensors = config.tensors(task, types)

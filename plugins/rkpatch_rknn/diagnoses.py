@@ -207,6 +207,15 @@ CONVERSION = [
         {"": "rv1106"},
     ),
     Diagnosis(
+        "layer without scales",
+        [r"The \w+\('(?P<node>.*?)'\) not supported 'float16' dtype"],
+        ["E build: The Conv('Conv_1') not supported 'float16' dtype at rv1103/rv1106!"],
+        "the model comes quantized only in part, and this chip has no float16 for the rest",
+        BUILD,
+        "quantize every layer, or build the float model",
+        {"": "rv1106"},
+    ),
+    Diagnosis(
         "crash without a word",
         [r">>>>>> start: (?:rknn::)? (?P<step>\w+?) (?:\Z | Segmentation | Aborted)"],
         ["D RKNN: >>>>>> start: OpEmit"],

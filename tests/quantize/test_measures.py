@@ -58,6 +58,10 @@ def loss(measure, pairs):
         (lambda rng: rng.exponential(size=(1, 512)) ** 2, "Relu", measures.Direction),
         (lambda rng: rng.random((1, 3, 16, 16)), "Sigmoid", measures.Deviation),
         (lambda rng: rng.random((1, 1)), "Sigmoid", measures.Deviation),
+        (lambda rng: rng.random((1, 1, 16, 16)) / 20, "Relu", measures.Deviation),
+        (lambda rng: rng.random((1, 8, 200)) / 20, "Relu", measures.Deviation),
+        (lambda rng: rng.random((1, 8)) + 8 * np.eye(1, 8), "MatMul", measures.Deviation),
+        (lambda rng: rng.integers(0, 256, (1, 3, 8, 8), np.uint8), "Cast<to=2>", measures.Deviation),
         (lambda rng: rng.integers(0, 9, (1, 5)), "Abs", measures.Labels),
     ],
 )

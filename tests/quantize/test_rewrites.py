@@ -141,17 +141,21 @@ def attention(ending, sharpness=1.0):
     return network, [sample | {"seen": np.float32([[[1, 1, 1, 1, 0, 0]]])} for sample in samples_for(network, 6)]
 
 
-@pytest.mark.parametrize(("sharpness", "depth"), [(1.0, 24), (20.0, 48)])
-def test_a_mask_shrinks_as_far_as_the_scores_allow(sharpness, depth):
+@pytest.mark.parametrize("sharpness", [1.0, 40.0])
+@pytest.mark.parametrize("is_padded", [True, False])
+def test_a_mask_shrinks_as_far_as_the_scores_allow(sharpness, is_padded):
     network, feeds = attention("y = Softmax(a)", sharpness)
-    model, trial = quantized(network, ACUITY, feeds), trial_of(network, feeds)
-    shrunk = shrink_masks(model)
-    assert constant(shrunk, "lowest").values == -depth
-    assert trial.excess(shrunk) < trial.excess(model) / 5
+    seen = feeds if is_padded else [sample | {"seen": np.ones((1, 1, 6), "float32")} for sample in feeds]
+    shrunk, trial = shrink_masks(quantized(network, ACUITY, seen)), trial_of(network, feeds)
+    model = quantized(network, ACUITY, feeds)
+    assert -2 * sharpness - 12 < constant(shrunk, "lowest").values < -sharpness - 12
+    assert not is_padded or trial.excess(shrunk) < trial.excess(model) / 5
     assert_same_values(network, exported(shrunk), feeds[1])
 
 
-@pytest.mark.parametrize(("ending", "sharpness"), [("y = Tanh(a)", 1.0), ("y = Softmax(a)", 900.0)])
+@pytest.mark.parametrize(
+    ("ending", "sharpness"), [("y = Tanh(a)", 1.0), ("y = Softmax(a)", 900.0), ("b = Mul(a, k) y = Softmax(b)", 0.01)]
+)
 def test_other_huge_numbers_stay(ending, sharpness):
     network, feeds = attention(ending, sharpness)
     assert shrink_masks(quantized(network, ACUITY, feeds)) is None

@@ -98,14 +98,14 @@ class Built:
         self.bytes = compiled.file.stat().st_size if compiled.file and compiled.file.is_file() else 0
 
     def describe_shares(self) -> str:
-        return spell_shares(self.precision_shares) or self.precision
+        return f"{spell_shares(self.precision_shares)} by layers" if len(self.precision_shares) > 1 else self.precision
 
     def describe_samples(self) -> str:
         if not self.samples:
             return "noise"
         samples = "1 sample" if self.samples == 1 else f"{self.samples} samples"
         if self.held_out:
-            return f"{samples} held out of calibration" if is_quantized(self.precision) else samples
+            return f"{samples} that calibration has not seen" if is_quantized(self.precision) else samples
         return f"{samples} that calibration has seen, since none are held out; other samples may lose more"
 
     def lines(self) -> Iterator[str]:
@@ -116,8 +116,6 @@ class Built:
             yield f"{self.bytes / 1e6:.2f} MB; {self.npu_layers} layers on the NPU, {self.cpu_layers} on the CPU{which}"
         if self.cycles:
             yield f"{self.cycles:,} cycles by the compiler's estimate"
-        if len(self.precision_shares) > 1:
-            yield f"of the layers, {self.describe_shares()}"
         if self.raised:
             more = f", and {rest} more" if (rest := len(self.raised[MOST_LISTED:])) else ""
             yield f"kept in 16 bits: {', '.join(self.raised[:MOST_LISTED])}{more}"
@@ -162,6 +160,6 @@ class BuildReport(Report):
 
     def describe_files(self) -> list[Section]:
         return [
-            Section(f"{built.file} ({built.precision}, toolkit {self.toolkit_version})", list(built.lines()))
+            Section(f"{built.file} ({built.describe_shares()}, toolkit {self.toolkit_version})", list(built.lines()))
             for built in self.builds
         ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from rkpatch import Job, UsageError
 from rkpatch_build import SampleSets
 from rkpatch_data import Dataset, dataset_of
@@ -16,19 +18,23 @@ def sample_sets(job: Job, calibrates: bool, holds_out: bool) -> SampleSets:
     calibration = dataset if calibrates else dataset.subset(())
     if job.options.eval_dataset is not None:
         return SampleSets(calibration, _evaluation_set(job))
-    distinct = dataset.subset({entry: index for index, entry in enumerate(dataset.entries)}.values())
-    if not (calibrates and holds_out and len(distinct) >= FEWEST_TO_SPLIT):
-        return SampleSets(calibration, dataset.subset(dataset.spread(TRIALS)))
-    trials = distinct.subset(distinct.spread(min(TRIALS, len(distinct) // 3)))
-    rest = (index for index, entry in enumerate(dataset.entries) if entry not in trials.entries)
-    return SampleSets(dataset.subset(rest), trials)
+    if calibrates and holds_out:
+        digests = _digests(dataset)  # a copy of a sample is the same sample
+        distinct = list({digest: index for index, digest in enumerate(digests)}.values())
+        if len(distinct) >= FEWEST_TO_SPLIT:
+            held = [distinct[place] for place in dataset.subset(distinct).spread(min(TRIALS, len(distinct) // 3))]
+            hidden = {digests[index] for index in held}
+            rest = (index for index, digest in enumerate(digests) if digest not in hidden)
+            return SampleSets(dataset.subset(rest), dataset.subset(held))
+    return SampleSets(calibration, dataset.subset(dataset.spread(TRIALS)))
 
 
 def is_held_out(sets: SampleSets) -> bool:
-    seen, tried = (
-        {tuple(path.resolve() for path in entry) for entry in x.entries} for x in (sets.calibration, sets.trials)
-    )
-    return bool(tried) and seen.isdisjoint(tried)
+    return set(_digests(sets.calibration)).isdisjoint(_digests(sets.trials))
+
+
+def _digests(dataset: Dataset) -> list[bytes]:
+    return [hashlib.sha256(b"".join(path.read_bytes() for path in entry)).digest() for entry in dataset.entries]
 
 
 def _evaluation_set(job: Job) -> Dataset:

@@ -29,6 +29,7 @@ PASSING = (LAYOUT - {"Concat"}) | {
     "Cast", "DequantizeLinear", "Dropout", "GlobalAveragePool", "QuantizeLinear", "ReduceMean", "Resize", "Upsample",
 }  # fmt: skip
 LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LogSoftmax"}
+ROUNDINGS = ("Cast", "QuantizeLinear")
 FEWEST_ANCHORS = 32
 FEWEST_FEATURES = 32  # of an embedding
 VOCABULARY = 5000  # no embedding is as long
@@ -45,7 +46,10 @@ class Output:
 def recognize(output: Output) -> Measure:
     first = output.examples[0]
     if first.dtype.kind != "f":
-        return Labels()
+        is_rounded = any(
+            node.op in ROUNDINGS and node.inputs[0].known_dtype == np.float32 for node in _last_nodes(output.value)
+        )
+        return Deviation() if is_rounded and first.dtype != bool else Labels()  # a picture in bytes, say
     is_ranked = has_ranking(output.value)
     examples = np.nan_to_num(np.stack(output.examples), posinf=0, neginf=0)
     found = _probabilities(examples) or _detections(examples, is_ranked) or _mask(examples) or _logits(output, examples)
@@ -80,13 +84,14 @@ def _detections(examples: np.ndarray, is_ranked: bool) -> Measure | None:
     rows = rows_of(examples, axis + 1)
     is_score = (rows.min(0) >= 0) & (rows.max(0) <= 1) & (np.median(rows, 0) < 0.1)
     others = np.flatnonzero(~is_score)
-    is_detector = is_score.any() and (not len(others) or others[:4].tolist() == [0, 1, 2, 3])
+    is_detector = is_score.any() and others[:4].tolist() == [0, 1, 2, 3]
+    is_detector |= is_score.all() and rows.max() > Detections.threshold  # its boxes are another output
     return Detections(axis=axis, is_score=is_score, are_ranked=is_ranked) if is_detector else None
 
 
 def _mask(examples: np.ndarray) -> Measure | None:
     """Maps of shares that are mostly near 0 or 1. A picture has more in between."""
-    is_map = examples.ndim >= 4 and min(examples.shape[-2:]) >= 8 and examples.min() >= 0 and examples.max() <= 1
+    is_map = examples.ndim >= 4 and min(examples.shape[-2:]) >= 8 and examples.min() >= 0 and 0.9 < examples.max() <= 1
     return Overlap() if is_map and (np.abs(examples - 0.5) > 0.4).mean() > 0.75 else None
 
 
@@ -104,7 +109,7 @@ def _logits(output: Output, examples: np.ndarray) -> Measure | None:
     if is_map and math.prod(shape[2:]) > 1:
         is_likely = classes != 3 and any(node.op in ("Resize", "Upsample") for node in path)
     elif classes < FEWEST_FEATURES:
-        is_likely = len(rows) == len(examples)  # else boxes or key points
+        is_likely = len(rows) == len(examples) and np.ptp(rows.argmax(1)) > 0  # else boxes or key points
     else:  # the top class stands out more than the largest of as many random numbers would
         standing = (top[:, 0] - rows.mean(1)) / np.maximum(rows.std(1), 1e-30)
         is_likely = classes > VOCABULARY or np.median(standing) > 1.1 * math.sqrt(2 * math.log(classes))

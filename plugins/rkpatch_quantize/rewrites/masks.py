@@ -4,43 +4,50 @@ from __future__ import annotations
 
 import numpy as np
 
-from rkpatch import LAYOUT, Constant, Graph, Value
+import rkpatch
+from rkpatch import LAYOUT, Constant, Graph, Node, Sample, Value, downstream
 from rkpatch_quantize.simulation.quantized import Quantized
-from rkpatch_quantize.simulation.simulator import Rounding, Simulator
 
-DEPTHS = (16, 32, 64, 128, 256)
 HUGE = 1000
-CARRIERS = LAYOUT | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", "Where"}
-TOLERANCE = 1e-3  # of each output's norm
+MARGIN = 12  # below the lowest score. Less than a hundred-thousandth of the attention is then left
+CARRIERS = LAYOUT | {"Add", "Cast", "Max", "Min", "Sub", "Where"}
 
 
 def shrink_masks(model: Quantized) -> Quantized | None:
-    """To the least depth at which the float model's outputs stay as they are, and half as much again."""
+    """The depth comes from the spread of the scores, so it also holds for padding that no sample has."""
     if not (masks := _masks(model.graph)):
         return None
-    samples = model.samples.fitting
-    wanted = [model.simulator.run(sample, Rounding()) for sample in samples]
-    for depth in DEPTHS:
-        simulator = Simulator(_with_depth(model.graph, masks, depth), model.arithmetic.fuses_activations)
-        pairs = (pair for x, right in zip(samples, wanted) for pair in zip(simulator.run(x, Rounding()), right))
-        if all(
-            np.linalg.norm(np.subtract(got, right, dtype=float)) <= TOLERANCE * np.linalg.norm(right)
-            for got, right in pairs
-        ):
-            return model.with_graph(_with_depth(model.graph, masks, 1.5 * depth))
-    return None
+    graph = model.graph
+    reached = downstream(graph.nodes, masks)
+    scores = [node.inputs[0] for node in reached if node.kind == "Softmax"]
+
+    def spread(sample: Sample) -> float:
+        known = {value: sample[value.name] for value in graph.inputs}
+        widest = 0.0
+        for _, array in rkpatch.stream(scores, known):
+            seen = np.ma.masked_less(array, array.max() - HUGE / 2)
+            widest = max(widest, float(np.ma.filled(seen.max(-1) - seen.min(-1), 0).max()))
+        return widest
+
+    depth = max(map(spread, model.samples.fitting)) + MARGIN
+    return model.with_graph(_with_depth(graph, {mask.name for mask in masks}, depth)) if depth < HUGE / 4 else None
 
 
-def _masks(graph: Graph) -> set[str]:
-    """The names of constants with huge values that end in a Softmax and nowhere else."""
-    masking: set[Value] = set()
+def _masks(graph: Graph) -> list[Value]:
+    """Constants with huge values that reach a Softmax at their full size, and nothing else."""
+    masking: dict[Value, None] = {}
     for node in reversed(graph.nodes):
         for value in node.reads:
-            ends = (r.kind == "Softmax" or (r.kind in CARRIERS and masking.issuperset(r.writes)) for r in value.readers)
+            ends = (r.kind == "Softmax" or (_carries(r, value) and r.output in masking) for r in value.readers)
             if not value.is_output and all(ends):
-                masking.add(value)
+                masking[value] = None
     floats = (value for value in masking if value.is_constant and value.dtype.kind == "f")
-    return {value.name for value in floats if np.abs(value.values).max(initial=0) >= HUGE}
+    return [value for value in floats if np.abs(value.values).max(initial=0) >= HUGE]
+
+
+def _carries(node: Node, value: Value) -> bool:
+    """A Mul must be the one that switches the mask on, as in (1 - seen) * lowest."""
+    return len(node.writes) == 1 and (node.kind in CARRIERS or (node.kind == "Mul" and value.is_constant))
 
 
 def _with_depth(graph: Graph, masks: set[str], depth: float) -> Graph:
