@@ -17,7 +17,7 @@ from rkpatch_quantize.rounds import Outcome
 
 MOST_ROUNDS = 3  # in one precision
 TIGHTENING = 0.7
-NEARLY_AS_DEAR = 0.95  # a mix that is estimated above this share of 16 bits' cost is compared with them in earnest
+NEARLY_AS_DEAR = 0.97  # a mix that is estimated above this share of 16 bits' cost is compared with them in earnest
 HOPELESS = 4  # a simulated excess that is not worth confirming
 UNMIXED_SLACK = 2  # where the only step beyond 8 bits slows the whole model, they may lose this many times as much
 

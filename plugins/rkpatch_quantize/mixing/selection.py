@@ -27,7 +27,7 @@ WIDE, NARROW = "wide", "narrow"
 PRICES = (-14.0, 8.0)  # powers of two: what a damage of 1 is worth, as a share of the whole model's cost
 BISECTIONS = 8
 MOST_TRIMS = 3
-MARGIN = 0.03  # of the cost
+MARGIN = 0.015  # of the cost
 DOMINANT = 0.1  # of the whole cost
 
 
