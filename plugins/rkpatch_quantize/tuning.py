@@ -25,7 +25,7 @@ TENSORS, WEIGHTS = False, True  # whether a site is constant
 BOTH = (TENSORS, WEIGHTS)
 RUINED = 2  # an excess at which a few sites hide what a rewrite does for all others
 NEGLIGIBLE = 0.25  # an excess that adds 3% to one of 1
-HARMLESS = 0.9
+HARMLESS = 0.9  # a gain that is within the noise of measuring
 MOST_CLIPPED = 3  # by their effect, which takes many runs for each
 NOTABLE = 0.02  # the damage from which a site is worth a further layer
 

@@ -1,4 +1,7 @@
-"""The accuracy that a build must reach: a measure for each output."""
+"""The accuracy that a build must reach: a measure for each output.
+
+A **loss** is what a measure finds. An **excess** is the worst loss as a multiple of the one that is aimed for.
+"""
 
 from __future__ import annotations
 

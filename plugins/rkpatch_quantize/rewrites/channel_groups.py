@@ -42,7 +42,8 @@ class ChannelGroup:
             for constant, trailing in constants.items():
                 constant.values = (constant.values * scales.reshape(-1, *[1] * trailing) ** power).astype(np.float32)
 
-    def _add(self, value: Value, axis: int) -> None:
+    def add(self, value: Value, axis: int) -> None:
+        """With all tensors that must then be scaled too."""
         if value in self.axes:
             _require(self.axes[value] == axis)
             return
@@ -65,8 +66,11 @@ class ChannelGroup:
         elif (factor := _factor(node)) is not None:
             self._divide([factor], trailing)
         else:
-            for x, x_axis in _carried(node, axis):
-                self._divide([x], trailing) if x.is_constant else self._add(x, x_axis)
+            _require(bool(carried := _carried(node, axis)))
+            self._divide([x for x, _ in carried if x.is_constant], trailing)
+            for x, x_axis in carried:
+                if not x.is_constant:
+                    self.add(x, x_axis)
 
     def _follow_reader(self, node: Node, x: Value, axis: int) -> None:
         if (weights := Weights.of(node)) and node.reads.count(x) == 1:
@@ -77,9 +81,9 @@ class ChannelGroup:
         if (factor := _factor(node)) is not None:
             self.factors[factor] = x.rank - 1 - axis
             return
-        y_axis = next((index for index in range(y.rank) if (x, axis) in _carried(node, index, quiet=True)), None)
+        y_axis = next((index for index in range(y.rank) if (x, axis) in _carried(node, index)), None)
         _require(y_axis is not None and y.shape[y_axis] == x.shape[axis])
-        self._add(y, y_axis or 0)
+        self.add(y, y_axis or 0)
 
     def _divide(self, values: list[Value], trailing: int) -> None:
         for value in filter(None, values):
@@ -94,7 +98,7 @@ def channel_groups(graph: Graph) -> Iterator[ChannelGroup]:
         for x in filter(lambda value: value not in seen, (weights.node.inputs[0], weights.node.output)):
             group = ChannelGroup()
             try:
-                group._add(x, weights.channel_axis(x))
+                group.add(x, weights.channel_axis(x))
                 _require(len({value.shape[axis] for value, axis in group.axes.items()}) == 1)
                 yield group
             except (Unscalable, RecursionError):
@@ -102,9 +106,9 @@ def channel_groups(graph: Graph) -> Iterator[ChannelGroup]:
             seen.update(group.axes)
 
 
-def _carried(node: Node, axis: int, quiet: bool = False) -> list[tuple[Value, int]]:
+def _carried(node: Node, axis: int) -> list[tuple[Value, int]]:
     """The inputs whose scale passes to this axis of the node's result, each with its own axis."""
-    x, y = node.inputs[0], node.output
+    x, y = next(iter(node.inputs), node.output), node.output
     carried: list[tuple[Value, int]] = []
     if not all(value.is_static for value in node.reads) or len(node.writes) > 1:
         pass
@@ -122,7 +126,6 @@ def _carried(node: Node, axis: int, quiet: bool = False) -> list[tuple[Value, in
         carried = [(x, own) for own, size in enumerate(x.shape) if (np.prod(x.shape[:own]), size) == key][:1]
     elif node.kind in ("ReduceMean", "Resize") and x.shape[: axis + 1] == y.shape[: axis + 1] and _is_plain(node, axis):
         carried = [(x, axis)]
-    _require(bool(carried) or quiet)
     return carried
 
 

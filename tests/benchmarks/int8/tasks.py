@@ -77,8 +77,11 @@ def lines(chip, model, folder):
     for number in range(64):
         draw().save(pictures / f"{number}.png")
     options = {"mean": 127.5, "std": 127.5, "dataset": pictures, "input_shape": {"": [1, 3, 48, 320]}}
-    pairs = compare(chip, model, [as_input(draw()) for _ in range(300)], folder, **options)
-    print(f"{np.mean([read(got) == read(wanted) for got, wanted in pairs]):.1%} of 300 lines are read the same")
+    pairs = list(compare(chip, model, [as_input(draw()) for _ in range(300)], folder, **options))
+    texts, space = [(read(got), read(wanted)) for got, wanted in pairs], pairs[0][1].shape[-1] - 1
+    same = np.mean([got == wanted for got, wanted in texts])
+    unspaced = np.mean([[x for x in got if x != space] == [x for x in wanted if x != space] for got, wanted in texts])
+    print(f"{same:.1%} of 300 lines are read the same; {unspaced:.1%} apart from spaces")
 
 
 if __name__ == "__main__":
