@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rkpatch import CannotRun, is_quantized
 from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem, Round
-from rkpatch_quantize.accuracy.holdout import is_held_out
+from rkpatch_quantize.accuracy.holdout import TRIALS, is_held_out
 from rkpatch_quantize.accuracy.judge import Judge, OutputMismatch
 from rkpatch_quantize.faults import shortfalls
 from rkpatch_quantize.mixing.cost import compiled_cost
@@ -59,7 +59,9 @@ def play(plan: Plan, compilation: Compilation, judges: Sequence[Judge], slack: f
     if compiled.unquantized and not compiled.problems:
         compiled.problems += _import_problems(judges[0], plan, compiled.unquantized, compilation.backend.float_error)
     outcome.shortfalls = shortfalls(outcome.accuracy, min_cosine)
-    outcome.is_comfortable = outcome.passes and (min_cosine is not None or outcome.excess <= COMFORTABLE)
+    outcome.is_comfortable = outcome.passes and (
+        min_cosine is not None or not outcome.accuracy or outcome.excess <= _comfortable(judges[0])
+    )
     failures = [problem.cause for problem in compiled.problems] + outcome.shortfalls
     worst = max(outcome.accuracy, key=lambda output: output.excess, default=None)
     summary = failures[0] if failures else worst.describe_loss() if worst and worst.measure else "it compiles"
@@ -96,6 +98,12 @@ def precision_shares(compiled: Compiled) -> dict[str, float]:
     layers = (layer for layer in compiled.layers if layer.device == "npu" and "Convert" not in layer.op)
     counts = Counter(layer.dtype for layer in layers if layer.dtype in STORED)
     return {dtype: round(count / counts.total(), 4) for dtype, count in counts.most_common()}
+
+
+def _comfortable(judge: Judge) -> float:
+    """The fewer the samples, the nearer to its aim a loss must be to be trusted."""
+    aim = max((criterion.measure.aim for criterion in judge.goal.criteria), default=COMFORTABLE)
+    return aim + (COMFORTABLE - aim) * min(len(judge.samples.trials) / TRIALS, 1)
 
 
 def _assess(judges: Sequence[Judge], compiled: Compiled, slack: float) -> list[OutputAccuracy]:

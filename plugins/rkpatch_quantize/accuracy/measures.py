@@ -22,6 +22,7 @@ class Measure(abc.ABC):
     name: ClassVar[str]  # what the loss is a share of, as in "top classes changed"
     allowed: float  # the largest loss with which a build passes
     aim: ClassVar[float] = 0.5  # the share of that to plan for, since other samples may lose more
+    needs_extremes: ClassVar[bool] = False  # whether rare, strong signals are what counts, so that none may be clipped
 
     @abc.abstractmethod
     def compare(self, got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
@@ -104,6 +105,7 @@ class Overlap(Measure):
     name = "of the mask changed"
     allowed: float = 0.1
     threshold: ClassVar[float] = 0.5
+    needs_extremes = True
 
     def compare(self, got: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
         got, wanted = self._presence(got), self._presence(wanted)
