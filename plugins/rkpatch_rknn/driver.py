@@ -81,12 +81,12 @@ def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
     for node, ours in zip(graph.node, owners):
         for name in filter(ranges.__contains__, node.output):
             if node.op_type in KEEP_SCALE or node.op_type == "MaxPool":
-                before, own = ranges.get(node.input[0]), ranges[name]
-                is_same = before and (before["ori_min"], before["ori_max"]) == (own["ori_min"], own["ori_max"])
+                before, own = ranges.get(node.input[0], {}), ranges[name]
+                is_same = all(before.get(end) == own.get(end) for end in ("ori_min", "ori_max"))
                 shares = is_same and clipped.get(node.input[0])
             else:
                 shares = (name, ours) not in inner and edits["clipping"].get(ours)
-            if shares and name not in wide:
+            if shares and name not in wide and ranges[name].get("max"):
                 clipped[name] = shares
                 for end, share in zip(("min", "max"), shares):
                     ranges[name][end] = [value * share for value in ranges[name][end]]
