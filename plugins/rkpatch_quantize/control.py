@@ -60,6 +60,8 @@ class Control:
             self._search(self._precision)
             if self._fallback and self._needs_fallback():
                 self._search(self._fallback)
+                if not any(outcome.passes or self._is_plain_round(outcome) for outcome in self._outcomes):
+                    self._play(self._plain(self._precision))  # the simulation may have been too gloomy
         best = min(self._outcomes, key=lambda outcome: outcome.rank)
         built.notes += notes if best.plan.attempt.raised else []
         rounds.record(best, self._compilation, self._judges)
@@ -77,8 +79,7 @@ class Control:
     def _search(self, precision: str) -> None:
         planner, excess, last = self._planner(precision), 1.0, None
         if planner is None:
-            raised = sorted(self._kept) if precision == self._precision else []
-            self._play(Plan(Attempt(self._compilation.graph, precision, raised)))
+            self._play(self._plain(precision))
             return
         for _ in range(MOST_ROUNDS):
             plan = planner.plan(excess)
@@ -89,6 +90,16 @@ class Control:
             if outcome.is_comfortable or outcome.compiled.problems:
                 return
             excess = plan.excess * min(TIGHTENING, 0.6 / max(outcome.excess, 0.6))
+
+    def _plain(self, precision: str) -> Plan:
+        """With no rewrite and no search."""
+        return Plan(
+            Attempt(self._compilation.graph, precision, sorted(self._kept) if precision == self._precision else [])
+        )
+
+    def _is_plain_round(self, outcome: Outcome) -> bool:
+        plan = outcome.plan
+        return plan.attempt.precision == self._precision and not plan.rewrites and not plan.cost
 
     def _needs_fallback(self) -> bool:
         if not self._outcomes:
@@ -120,7 +131,7 @@ class Control:
     def _surprises(self, outcome: Outcome) -> Iterator[str]:
         """Where the result is not what the user asked for."""
         built, job = self._compilation.built, self._judge.job
-        if outcome.plan.attempt.precision != self._precision:
+        if outcome.plan.attempt.precision != self._precision and outcome.passes:
             yield f"it is built in {built.precision}, since no build in {self._precision} is both accurate and faster"
         elif outcome.plan.attempt.raised and outcome.compiled.layers:
             named = kept_layers.named_by_user(job)

@@ -62,7 +62,8 @@ class Rknn2(Backend):
         if task.is_prequantized:
             rkpatch.save(move_zero_points(task.graph, _off_centre), task.model)
         request, disabled = _request(task), task.log.with_name("disabled_rules")
-        if request["dataset"] and len(task.variants) == 1:  # the hybrid steps cannot make a dynamic model
+        # The hybrid steps cannot make a dynamic model, and fail where only weights are quantized.
+        if request["dataset"] and len(task.variants) == 1 and task.precision in QUANTIZED_DTYPES:
             request["edits"] = calibration_edits(task)
             is_edited = task.raised or task.clipping
             request["builds_apart"] = not is_edited and task.model.stat().st_size > LARGE_MODEL
