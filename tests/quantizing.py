@@ -45,7 +45,7 @@ def quantized(model, arithmetic=ROCKCHIP, samples=None):
 def trial_of(model, samples=None, allowed=0.1):
     """On other samples than `quantized` takes, against ONNX Runtime."""
     samples, runner = samples or samples_for(model, 6, seed=1), session(model)
-    goal = Goal([Criterion("y", Deviation(allowed=allowed), [0], 0)])
+    goal = Goal([Criterion(Deviation(allowed=allowed), [0], 0)])
     return Trial(goal, samples, [runner.run(None, sample) for sample in samples])
 
 

@@ -12,7 +12,7 @@ from rkpatch.io.writer import atomic_write, check_destination, check_model_desti
 from rkpatch.ir import schemas
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Constant, Node, Value, Variable, downstream, spell_shape, upstream
-from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT, RESHAPES
+from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT, RESHAPES, WEIGHTED
 from rkpatch.ir.patterns import Pattern
 from rkpatch.ir.protos import all_nodes, definition, to_graph, to_model
 from rkpatch.job.commands import Command

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rkpatch import RESHAPES, Graph, Value
+from rkpatch import RESHAPES, WEIGHTED, Graph, Value
 
 KEEP_SCALE = RESHAPES | {"MaxPool", "Transpose"}
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def scale_edits(graph: Graph, clipping: Mapping[str, tuple[float, float]]) -> list[dict[str, Any]]:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 import rkpatch
-from rkpatch import CannotRun, Graph, Job, Sample, Stage, Value, graph_pass
+from rkpatch import WEIGHTED, CannotRun, Graph, Job, Sample, Stage, Value, graph_pass
 from rkpatch_build import LayerError, usual_quantization
 
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 FUSED = ("Relu", "Clip")  # the tensor before these never leaves the NPU's accumulator
 
 

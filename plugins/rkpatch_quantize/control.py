@@ -62,12 +62,16 @@ class Control:
                 self._search(self._fallback)
                 if not any(outcome.passes or self._is_plain_round(outcome) for outcome in self._outcomes):
                     self._play(self._plain(self._precision))  # the simulation may have been too gloomy
-        best = min(self._outcomes, key=lambda outcome: outcome.rank)
+        best = self._best
         built.notes += notes if best.plan.attempt.raised else []
         rounds.record(best, self._compilation, self._judges)
         built.notes += self._surprises(best)
         built.problems += self._explain(best)
         return best.compiled
+
+    @property
+    def _best(self) -> Outcome:
+        return min(self._outcomes, key=lambda outcome: outcome.rank)
 
     @property
     def _fallback(self) -> str | None:
@@ -104,7 +108,7 @@ class Control:
     def _needs_fallback(self) -> bool:
         if not self._outcomes:
             return True
-        best = min(self._outcomes, key=lambda outcome: outcome.rank)
+        best = self._best
         if best.compiled.problems:  # more bits mend only what mixing or rewriting broke
             return bool(best.plan.cost or best.plan.rewrites)
         return not best.is_comfortable or max(best.plan.cost, best.cost) > NEARLY_AS_DEAR * best.plan.wide_cost

@@ -13,4 +13,5 @@ LAYOUT = RESHAPES | {  # they move or repeat the elements of their data, and may
     "Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Identity", "Pad", "ReverseSequence",
     "Slice", "SpaceToDepth", "Split", "Tile", "Transpose", "Trilu",
 }  # fmt: skip
+WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})  # they multiply their first input by their second
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})

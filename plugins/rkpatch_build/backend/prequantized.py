@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rkpatch import Graph, Value
+from rkpatch import WEIGHTED, Graph, Value
 
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
 
 
@@ -14,7 +13,7 @@ def is_prequantized(graph: Graph) -> bool:
     Quantized weights alone, or a scale at the model's edge, leave the rest to calibration.
     """
     return any(
-        node.op in INTEGER_PRODUCTS or (node.op in PRODUCTS and all(map(_has_fixed_scale, node.inputs[:2])))
+        node.op in INTEGER_PRODUCTS or (node.op in WEIGHTED and all(map(_has_fixed_scale, node.inputs[:2])))
         for node in graph.nodes
     )
 

@@ -24,7 +24,6 @@ RUINED = 1e3  # the loss that stands for NaN
 class Criterion:
     """One output of the user's model, which the patched model may give in parts."""
 
-    name: str
     measure: Measure
     positions: Sequence[int]
     axis: int
@@ -62,19 +61,19 @@ class Goal:
         for name, positions, axis in _whole_outputs(job):
             value = job.graph.outputs[positions[0]] if len(positions) == 1 else originals[name]
             output = Output(value, [_joined([results[i] for i in positions], axis) for results in examples])
-            criteria.append(Criterion(name, job.plugins.hook.rkpatch_measure(output=output), positions, axis))
+            criteria.append(Criterion(job.plugins.hook.rkpatch_measure(output=output), positions, axis))
         return cls(criteria)
 
     @classmethod
     def on_noise(cls, job: Job) -> Goal:
         """Noise has no top class and no detections, and its ties make integers jump."""
         floats = ((index, value) for index, value in enumerate(job.graph.outputs) if value.dtype.kind == "f")
-        return cls([Criterion(v.name, Deviation(are_ranked=has_ranking(v)), [index], 0) for index, v in floats])
+        return cls([Criterion(Deviation(are_ranked=has_ranking(v)), [index], 0) for index, v in floats])
 
     @classmethod
     def by_cosine(cls, job: Job, cosine: float) -> Goal:
         measure = Direction(allowed=max(math.sqrt(2 - 2 * cosine), 1e-9), is_one_vector=True)
-        return cls([Criterion(value.name, measure, [index], 0) for index, value in enumerate(job.graph.outputs)])
+        return cls([Criterion(measure, [index], 0) for index in range(len(job.graph.outputs))])
 
     @property
     def allowed(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rkpatch import LAYOUT, Node, Value, upstream
+from rkpatch import LAYOUT, WEIGHTED, Node, Value, upstream
 from rkpatch_quantize.accuracy.measures import (
     Detections,
     Deviation,
@@ -28,7 +28,7 @@ from rkpatch_quantize.accuracy.measures import (
 PASSING = (LAYOUT - {"Concat"}) | {
     "Cast", "DequantizeLinear", "Dropout", "GlobalAveragePool", "QuantizeLinear", "ReduceMean", "Resize", "Upsample",
 }  # fmt: skip
-LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LogSoftmax"}
+LINEAR = WEIGHTED | {"LogSoftmax"}
 ROUNDINGS = ("Cast", "QuantizeLinear")
 FEWEST_ANCHORS = 32
 FEWEST_FEATURES = 32  # of an embedding

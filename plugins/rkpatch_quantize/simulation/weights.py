@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from rkpatch import Constant, Node, Value
+from rkpatch import WEIGHTED, Constant, Node, Value
 
 
 def is_float(value: Value) -> bool:
@@ -20,7 +20,7 @@ class Weights:
 
     @classmethod
     def of(cls, node: Node) -> Weights | None:
-        if node.kind not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+        if node.kind not in WEIGHTED:
             return None
         x, weights = node.inputs[:2]
         is_plain = is_float(x) and not x.is_constant and weights.is_constant and is_float(node.output)
