@@ -53,6 +53,7 @@ class Acuity(Backend):
     # It imports torch and onnxruntime without asking for them.
     releases = (Release("6.57.1", "3.10", ("acuitylite==6.57.1", "torch==2.3.0", "onnxruntime==1.23.2")),)
     normalizes = joins_shapes = False
+    simulator = Path(__file__).with_name("simulator.py")
     rehearses, clips, float_error = True, True, 5e-3
 
     def memory_needed(self, weight_bytes: int, largest_tensor_bytes: int, samples: int) -> int:
@@ -70,6 +71,7 @@ class Acuity(Backend):
         if not compiled.problems:
             _collect(compiled, ended, task, plain.graph)
         compiled.settings = request["quantize"] or {}
+        compiled.source = [*task.folder.glob(f"{plain.model.name}*"), *task.folder.glob("model.quantize")]
         return compiled
 
     def compile_each(self, tasks: Sequence[Task]) -> list[Compiled]:

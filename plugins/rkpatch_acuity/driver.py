@@ -107,6 +107,7 @@ def convert(task: Task) -> None:
         run_in_fork(lambda: run(load(task), task, task["float_trials"]))
         net = load(task)
         quantize(net, task)
+        net.dump_quantize("model.quantize")
         run(net, task, task["trials"])
     else:
         run(net := load(task), task, task["float_trials"])

@@ -3,6 +3,7 @@
 import functools
 
 import rkpatch
+from rkpatch_batch.larger_batch import keep_samples_apart
 from rkpatch_batch.passes import batch_agnostic, frozen_batch, keep_batch_moves
 
 
@@ -14,6 +15,11 @@ def rkpatch_flags() -> list[rkpatch.Flag]:
 @rkpatch.hookimpl(tryfirst=True)  # before another pass finishes the graph
 def rkpatch_passes() -> list[rkpatch.Pass]:
     return [keep_batch_moves, batch_agnostic]
+
+
+@rkpatch.hookimpl(specname="rkpatch_passes", trylast=True)  # once the shapes are pinned
+def rkpatch_passes_after_pinning() -> list[rkpatch.Pass]:
+    return [keep_samples_apart]
 
 
 @rkpatch.hookimpl

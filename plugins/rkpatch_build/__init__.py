@@ -37,6 +37,8 @@ from rkpatch_build.logs.diagnoses import (
 )
 from rkpatch_build.logs.log_parser import clean_log, last_error, last_exception, names_of, node_behind
 from rkpatch_build.logs.pattern_search import Facts
+from rkpatch_build.output import folders
+from rkpatch_build.output.manifest import preparation_of
 from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
 from rkpatch_build.pipeline.compilation import Attempt, Compilation, Hooks
 from rkpatch_build.pipeline.configuration import Configuration
@@ -45,6 +47,7 @@ from rkpatch_build.probe.small_graph_compiler import Bench
 from rkpatch_build.toolchain.environments import find_toolchains
 from rkpatch_build.toolchain.exit_status import Exit, problems_in
 from rkpatch_build.toolchain.process import run_driver, run_each, run_task
+from rkpatch_build.toolchain.simulator import Simulator
 
 __all__ = [
     "APPLY",
@@ -72,6 +75,7 @@ __all__ = [
     "Round",
     "SampleSets",
     "Sighting",
+    "Simulator",
     "Task",
     "Toolchain",
     "Variant",
@@ -81,6 +85,7 @@ __all__ = [
     "by_name",
     "clean_log",
     "find_toolchains",
+    "folders",
     "is_blocked",
     "last_error",
     "last_exception",
@@ -88,6 +93,7 @@ __all__ = [
     "move_zero_points",
     "names_of",
     "node_behind",
+    "preparation_of",
     "problems_in",
     "run_driver",
     "run_each",

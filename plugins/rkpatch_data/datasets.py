@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import copy
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 import numpy as np
-from PIL import Image
 
 from rkpatch import Bounds, Flag, Job, Options, Sample, UsageError, Value, Variable, bounds, noise
-from rkpatch_data.feeds import Feed, OtherShape, feeds_of
+from rkpatch_data.feeds import Feed, OtherShape
+from rkpatch_data.roles import feeds_of
 from rkpatch_data.sample_files import PICTURES, list_samples
+from rkpatch_data.sample_reader import read_sample
 
-UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, Image.DecompressionBombError)
 OTHER_SHAPES = Flag(
     "dataset_has_other_shapes", "Skip arrays of another shape, as a build for several shapes must.", python_only=True
 )
@@ -31,9 +31,14 @@ class Dataset:
                 raise UsageError(
                     f"The input {value.name} is not a plain tensor. Export the model with tensors as inputs."
                 )
-        self._inputs, self.feeds = inputs, feeds_of(inputs, options)
-        names = [feed.name for feed in self.feeds]
+        names = [value.name for value in inputs]
         self.entries = [] if options.dataset is None else list_samples(Path(options.dataset), names)
+        self._given_pictures = {
+            name for entry in self.entries for name, path in zip(names, entry) if path.suffix.lower() in PICTURES
+        }
+        self._inputs, self.feeds = inputs, feeds_of(inputs, options, self._given_pictures)
+        for feed in () if self.entries else self.feeds:
+            feed.check_suits_bytes()
         self._skips_other_shapes = options.extra.get(OTHER_SHAPES.name)
 
     @cached_property
@@ -43,22 +48,22 @@ class Dataset:
 
     def check(self, progress: Callable[[str], None]) -> None:
         """Read every sample once, so that a bad one is named before the slow work."""
-        fitting = []
+        fitting, not_bytes = [], set[str]()
         for index, entry in enumerate(self.entries):
             progress(f"Reading sample {index + 1} of {len(self)}")
             try:
-                self.raw(index)
+                not_bytes |= {name for name, array in self.raw(index).items() if array.dtype != np.uint8}
                 fitting.append(entry)
             except UsageError as error:
                 if not (self._skips_other_shapes and isinstance(error.__cause__, OtherShape)):
                     raise
         self.entries = fitting
+        for index, feed in enumerate(self.feeds):
+            if fitting and feed.channel_axis is not None and feed.name not in not_bytes:
+                self.feeds[index] = replace(feed, takes_bytes=True)
 
     def takes_pictures(self, feed: Feed) -> bool:
-        position = [known.name for known in self.feeds].index(feed.name)
-        return feed.std is not None or any(
-            files[position % len(files)].suffix.lower() in PICTURES for files in self.entries
-        )
+        return feed.std is not None or feed.name in self._given_pictures
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -84,14 +89,7 @@ class Dataset:
 
     def raw(self, index: int) -> Sample:
         """One sample as a board's program would pass it."""
-        files, sample = self.entries[index], {}
-        for position, feed in enumerate(self.feeds):
-            path = files[position % len(files)]
-            try:
-                sample[feed.name] = self._read(path, feed, position if len(files) < len(self.feeds) else 0)
-            except UNREADABLE as error:
-                raise UsageError(f"Cannot use the sample {path}: {error}. Fix it, or take it out.") from error
-        return sample
+        return read_sample(self.feeds, self.entries[index])
 
     def raw_noise(self, seed: int = 0, low: float = -1.0) -> Sample:
         """A made-up sample. An input with a normalisation gets bytes, as from a picture."""
@@ -101,18 +99,6 @@ class Dataset:
             else _as_bounded(noise(value, seed, low), value)
             for feed, value in zip(self.feeds, self._inputs)
         }
-
-    def _read(self, path: Path, feed: Feed, position: int) -> np.ndarray:
-        if path.suffix.lower() in PICTURES:
-            return feed.from_picture(path)
-        loaded = np.load(path)
-        if isinstance(loaded, np.ndarray):
-            return feed.from_array(loaded)
-        with loaded:
-            keys = [feed.name, f"arr_{position}", *(loaded.files if len(loaded.files) == len(self.feeds) == 1 else ())]
-            if (key := next((key for key in keys if key in loaded), None)) is None:
-                raise ValueError(f"it has no array called {feed.name}, only {', '.join(loaded.files)}")
-            return feed.from_array(loaded[key])
 
 
 def _as_bounded(array: np.ndarray, value: Value) -> np.ndarray:

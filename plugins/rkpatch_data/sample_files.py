@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rkpatch import UsageError
@@ -19,8 +20,7 @@ Entry = tuple[Path, ...]  # the files of one sample
 
 def list_samples(path: Path, inputs: list[str]) -> list[Entry]:
     if path.is_dir():
-        files = (file for file in sorted(path.rglob("*")) if file.suffix.lower() in SAMPLES and file.is_file())
-        entries = [(file,) for file in files if not any(p.startswith(".") for p in file.relative_to(path).parts)]
+        entries = [(file,) for file in sorted(_search(path, set()))]
     elif path.suffix.lower() in SAMPLES and path.is_file():
         entries = [(path,)]
     else:
@@ -33,6 +33,16 @@ def list_samples(path: Path, inputs: list[str]) -> list[Entry]:
             "on each line, or .npz files with an array for each input."
         )
     return list(entries)
+
+
+def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, and each folder is searched once."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*"), key=lambda path: (path.is_symlink(), path)):
+        if path.is_dir() and path.resolve() not in seen:
+            yield from _search(path, seen)
+        elif path.suffix.lower() in SAMPLES and path.is_file():
+            yield path
 
 
 def _read_list(path: Path, inputs: list[str]) -> list[Entry]:

@@ -4,12 +4,13 @@
 
 import rkpatch
 from rkpatch_build import Compilation, Compiled, Configuration
+from rkpatch_quantize.accuracy.closeness import AccuracyMeter
 from rkpatch_quantize.accuracy.measures import Measure
 from rkpatch_quantize.accuracy.recognition import Output, recognize
 from rkpatch_quantize.flags import FLAGS, check_options
 from rkpatch_quantize.outputs.output_split import split_mixed_outputs
 
-__all__ = ["Measure", "Output"]
+__all__ = ["AccuracyMeter", "Measure", "Output"]
 
 
 class Hooks:

@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 import rkpatch
 from rkpatch_build import Backend, Diagnosis, find_toolchains
 from rkpatch_profiles import read_profile
 from rkpatch_rknn.backend import Rknn2
+from rkpatch_rknn.config import BATCH_SIZE
 from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
 from rkpatch_rknn.file_size import folded_time, long_kernel, repack_tall_inputs, tall_input
 from rkpatch_rknn.inputs_outputs import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
@@ -21,6 +23,18 @@ def rkpatch_targets() -> list[rkpatch.Target]:
     with contextlib.suppress(rkpatch.UsageError):  # only `build` needs the toolchain, and says what is wrong with it
         installed = [toolchain.version for toolchain in find_toolchains(Rknn2())[:1]]
     return [dataclasses.replace(target, installed=target.toolkit_version in installed) for target in _profiles()]
+
+
+@rkpatch.hookimpl
+def rkpatch_flags() -> list[rkpatch.Flag]:
+    help_ = "Samples in one run, for an NPU with several cores."
+    return [rkpatch.Flag(BATCH_SIZE, help_, int, metavar="N", commands=["build"], panel="The compiler")]
+
+
+@rkpatch.hookimpl
+def rkpatch_configure(options: rkpatch.Options) -> dict[str, Any] | None:
+    size = options.extra.get(BATCH_SIZE)
+    return None if size is None else {"vendor_config": {**(options.vendor_config or {}), BATCH_SIZE: size}}
 
 
 @rkpatch.hookimpl

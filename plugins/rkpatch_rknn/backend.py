@@ -29,7 +29,7 @@ from rkpatch_build import (
     run_each,
     run_task,
 )
-from rkpatch_rknn import config, log_parser
+from rkpatch_rknn import config, log_parser, tensors, zero_copy
 from rkpatch_rknn.calibration_edits import calibration_edits
 from rkpatch_rknn.diagnoses import FAULTY_RULE
 
@@ -39,6 +39,7 @@ PYTHON = ">=3.10,<3.13"
 PINS, LEFT_OUT = ("setuptools<81", "opencv-python-headless<4.12"), ("opencv-python",)
 QUANTIZED_DTYPES = {"int8": "w8a8", "int16": "w16a16i_dfp"}  # the other precisions have the toolkit's own names
 CALIBRATED = ("model.model", "model.data", "model.quantization.cfg")  # what hybrid_quantization_step2 takes
+RANGES = "ranges.json"  # of every tensor, as calibration found them
 LARGE_MODEL = 1 << 28  # from this size it is worth calibrating twice: `build` needs an eighth less memory than step 2
 MAX_RETRIES = 8
 
@@ -47,7 +48,8 @@ class Rknn2(Backend):
     name, suffix, package = "rknn2", ".rknn", "rknn-toolkit2"
     licence = "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE"
     algorithms = ("normal", "mmse", "kl_divergence", "gdq")
-    scales_per_channel = fuses_activations = clips = True
+    scales_per_channel = fuses_activations = clips = has_python_runtime = True
+    simulator = Path(__file__).with_name("simulator.py")
     releases = (
         Release("2.5.0", PYTHON, ("rknn-toolkit2==2.5.0", "onnx==1.18.0", "onnxruntime<1.27", *PINS), LEFT_OUT),
         Release("2.3.2", PYTHON, ("rknn-toolkit2==2.3.2", "onnx==1.16.1", "onnxruntime==1.18.1", *PINS), LEFT_OUT),
@@ -59,14 +61,16 @@ class Rknn2(Backend):
         return int(450e6 + max(6.5 * weight_bytes, calibrating))
 
     def compile(self, task: Task) -> Compiled:
+        adapted = zero_copy.adapt(task)
         if task.is_prequantized:
-            rkpatch.save(move_zero_points(task.graph, _off_centre), task.model)
+            adapted = replace(adapted, graph=move_zero_points(adapted.graph, _off_centre))
+        if adapted is not task:
+            rkpatch.save((task := adapted).graph, task.model)
         request, disabled = _request(task), task.log.with_name("disabled_rules")
-        # The hybrid steps cannot make a dynamic model, and fail where only weights are quantized.
-        if request["dataset"] and len(task.variants) == 1 and task.precision in QUANTIZED_DTYPES:
+        if request["dataset"] and task.precision in QUANTIZED_DTYPES:  # the hybrid steps fail on weights alone
             request["edits"] = calibration_edits(task)
-            is_edited = task.raised or task.clipping
-            request["builds_apart"] = not is_edited and task.model.stat().st_size > LARGE_MODEL
+            is_large = task.model.stat().st_size > LARGE_MODEL and not (task.raised or task.clipping)
+            request["builds_apart"] = is_large or len(task.variants) > 1  # they make no dynamic model
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:
@@ -80,7 +84,17 @@ class Rknn2(Backend):
         _check_settings(ended)
         compiled = _read(ended, task)
         compiled.settings = request["config"]
-        compiled.source = [task.folder / name for name in CALIBRATED] if request["edits"] else []
+        if request["edits"]:
+            compiled.source = [task.folder / name for name in (CALIBRATED if len(task.variants) == 1 else [RANGES])]
+        if compiled.file:
+            compiled.tensors = tensors.describe(task, log_parser.read_tensors(ended.log))
+            compiled.problems += zero_copy.problems(task, compiled.tensors)
+        compiled.facts = {
+            "min_runtime_version": task.toolchain.version,
+            "npu_cores": task.target.settings.get("cores", 1),
+            "batch_size": request["batch_size"] or 1,
+            "calibrated": bool(request["dataset"]),
+        }
         compiled.notes = [
             f"the compiler's optimiser crashed in its rule {rule}, so that rule is disabled" for rule in rules
         ]
@@ -106,7 +120,7 @@ def _read(ended: Exit, task: Task) -> Compiled:
         cause = f"the simulator failed, so the file cannot be checked: {last_error(ended.log)}"
         compiled.problems.append(ended.problem or Problem(cause, status="wrong"))
     names = names_of(task.graph)
-    layers, types = log_parser.read_layers(ended.log)
+    layers = log_parser.read_layers(ended.log)
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
@@ -114,7 +128,6 @@ def _read(ended: Exit, task: Task) -> Compiled:
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
-    compiled.tensors = config.tensors(task, types)
     return compiled
 
 
@@ -140,7 +153,8 @@ def _request(task: Task) -> dict[str, Any]:
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
-        "config": settings | dict(task.settings),
+        "config": settings | {key: value for key, value in task.settings.items() if key != config.BATCH_SIZE},
+        "batch_size": size if (size := config.batch_size(task)) > 1 else None,
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",
         "edits": None,
@@ -156,6 +170,11 @@ def _check_settings(ended: Exit) -> None:
     """Raise for a failure that is not the model's."""
     if unknown := re.search(r"^rkpatch: unknown setting (.*?); known: (.*)", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit has no setting {unknown[1]}{suggest(unknown[1], unknown[2].split())}.")
+    if changed := re.search(r"The (\w+ shape of .*? is changed from .*?) in rknn model", ended.log):
+        raise UsageError(
+            f"With these settings the {changed[1]}, which the simulator does not show. "
+            "Leave remove_reshape out of --vendor-config, and cut the model with --outputs if you need that shape."
+        )
     error = last_error(ended.log)
     if re.search(r"^E config:", ended.log, re.MULTILINE):
         raise UsageError(f"The toolkit refuses its settings: {error} Check --vendor-config and --precision.")

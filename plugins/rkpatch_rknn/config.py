@@ -1,11 +1,9 @@
-"""What both of Rockchip's toolkits are told, and how their runtimes take tensors."""
+"""What both of Rockchip's toolkits are told."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from rkpatch import UsageError
-from rkpatch_build import TO_CHANNELS_LAST, Task, Variant
+from rkpatch_build import Task, Variant
 
 # Settings that rkpatch's own options decide, since verification must know them too.
 OWN_SETTINGS = {
@@ -18,12 +16,15 @@ OWN_SETTINGS = {
     "quantized_dtype": "--precision",
     "dynamic_input": "--input-shape",
 }
+BATCH_SIZE, LARGEST_BATCH = "rknn_batch_size", 64
 
 
 def check_settings(task: Task) -> None:
     if taken := OWN_SETTINGS.keys() & task.settings.keys():
         key = min(taken)
         raise UsageError(f"Set {key} with {OWN_SETTINGS[key]}, so that verification and the manifest know of it.")
+    if task.settings.get("inputs_yuv_fmt"):
+        raise UsageError("inputs_yuv_fmt changes the inputs in a way that rkpatch cannot verify. Leave it out.")
 
 
 def platform(task: Task) -> str:
@@ -40,14 +41,13 @@ def normalization(variant: Variant) -> dict[str, list[list[float]]]:
     }
 
 
-def tensors(task: Task, types: dict[str, str]) -> dict[str, dict[str, Any]]:
-    """The runtime takes a 4-D input with its second axis last, and gives outputs as ONNX has them."""
-    found: dict[str, dict[str, Any]] = {}
-    for value in task.graph.outputs:
-        found[value.name] = {"layout": "NCHW" if value.rank == 4 else "as in ONNX", "dtype": types.get(value.name)}
-    for feeds in zip(*(variant.feeds for variant in task.variants)):
-        is_map = len(feeds[0].shape) == 4
-        shapes = [[feed.shape[axis] for axis in TO_CHANNELS_LAST] if is_map else feed.shape for feed in feeds]
-        facts = {"layout": "NHWC" if is_map else "as in ONNX", "dtype": types.get(feeds[0].name), "shape": shapes[0]}
-        found[feeds[0].name] = facts | ({"shapes": shapes} if len(shapes) > 1 else {})
-    return found
+def batch_size(task: Task) -> int:
+    """The toolkit's `rknn_batch_size`: that many copies of the model, which the NPU's cores share."""
+    size = task.settings.get(BATCH_SIZE, 1)
+    if type(size) is not int or not 1 <= size <= LARGEST_BATCH:
+        raise UsageError(f"--rknn-batch-size is a number of samples from 1 to {LARGEST_BATCH}, not {size!r}.")
+    if size > 1 and task.target.settings.get("cores", 1) == 1:
+        raise UsageError(f"{task.target.name} has one core, so a batch gains nothing. Leave out --rknn-batch-size.")
+    if size > 1 and (len(task.variants) > 1 or not all(v.rank for v in (*task.graph.inputs, *task.graph.outputs))):
+        raise UsageError("--rknn-batch-size needs one set of shapes, and no scalar input or output. Leave it out.")
+    return size

@@ -119,9 +119,12 @@ CONVERSION = [
     Diagnosis(
         "unsupported form",
         [
-            r"^.{0,60}? E RKNN: \[ [^\]\n]* \] (?P<what> .{0,300}? (?:only support | not support | REGTASK (?!: The bit width)) .*)"
+            r"^.{0,60}? E RKNN: \[ [^\]\n]* \] (?P<what> .{0,300}? (?:(?i: only support | not support) | REGTASK (?!: The bit width)) .*)"
         ],
-        ["E RKNN: [10:12:56.053] MaxPool dilations=2, only support dilations=1"],
+        [
+            "E RKNN: [10:12:56.053] MaxPool dilations=2, only support dilations=1",
+            "E RKNN: [10:12:56.053] Conv Not Support u8->i16 For Now",
+        ],
         lambda facts: f"the NPU cannot run this form: {facts['line'].partition('] ')[2] or facts['what']}",
         advice=WRITE_A_RULE,
         locate=_in_line,

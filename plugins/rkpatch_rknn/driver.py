@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import inspect
+import json
 import re
 import sys
 from pathlib import Path
@@ -42,7 +43,10 @@ def build(task: dict[str, Any]) -> Any:
             must(rknn.hybrid_quantization_step2(*files), "hybrid_quantization_step2")
             return rknn
     rknn = load(task)
-    must(rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"]), "build")
+    must(
+        rknn.build(do_quantization=bool(task["dataset"]), dataset=task["dataset"], rknn_batch_size=task["batch_size"]),
+        "build",
+    )
     return rknn
 
 
@@ -51,14 +55,16 @@ def calibrate(task: dict[str, Any]) -> list[str]:
     from ruamel.yaml import YAML
 
     first = load(task)
-    must(first.hybrid_quantization_step1(dataset=task["dataset"]), "hybrid_quantization_step1")
+    must(first.hybrid_quantization_step1(task["dataset"], task["batch_size"]), "hybrid_quantization_step1")
     first.release()
     del first
     stem = Path(task["model"]).stem
     yaml, path = YAML(typ="safe"), Path(f"{stem}.quantization.cfg")  # the round-trip kind rounds the scales
     settings = yaml.load(path)
-    edit(settings, outline(f"{stem}.model"), task["edits"])
+    graph = outline(f"{stem}.model")
+    clipped = edit(settings, graph, task["edits"])
     yaml.dump(settings, path)
+    write_ranges(settings["quantize_parameters"], graph, clipped)
     gc.collect()
     return [f"{stem}.model", f"{stem}.data", str(path)]
 
@@ -69,7 +75,8 @@ def outline(path: str) -> Any:
     return onnx.GraphProto(node=graph.node, output=graph.output)
 
 
-def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
+def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> set[str]:
+    """Returns the tensors whose ranges it has changed."""
     ranges = settings["quantize_parameters"]
     owners = [owner(node.name, edits["owners"]) for node in graph.node]
     wide = {name: edits["dtype"] for name in raised_tensors(graph, owners, set(edits["raised"])) if name in ranges}
@@ -92,6 +99,16 @@ def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> None:
                     ranges[name][end] = [value * share for value in ranges[name][end]]
                     if node.name.endswith("_select"):  # it only picks every few results of a Conv with a long stride
                         ranges[node.input[0]][end] = list(ranges[name][end])
+    return set(clipped)
+
+
+def write_ranges(ranges: dict[str, Any], graph: Any, clipped: set[str]) -> None:
+    """`stored_as` gives the tensor that holds a graph input or output in integers."""
+    outputs = {value.name for value in graph.output}
+    pairs = ((node.input[0], node.output[0]) for node in graph.node if node.op_type == "exDataConvert")
+    stored_as = dict((after, before) if after in outputs else (before, after) for before, after in pairs)
+    current = {name: {**entry, "scale": []} if name in clipped else entry for name, entry in ranges.items()}
+    Path("ranges.json").write_text(json.dumps({"stored_as": stored_as, "ranges": current}))
 
 
 def owner(name: str, owners: dict[str, str]) -> str | None:
@@ -120,8 +137,10 @@ def convert(task: dict[str, Any]) -> None:
     must(rknn.init_runtime(), "init_runtime")
     for number, trial in enumerate(task["trials"], 1):
         print(f"I Simulating : {number}/{len(task['trials'])}")
-        inputs = [np.load(path) for path in trial["inputs"]]
-        np.savez(trial["result"], *rknn.inference(inputs, data_format=["nchw"] * len(inputs)))
+        copies = task["batch_size"] or 1
+        inputs = [np.concatenate([x] * copies) if copies > 1 else x for x in map(np.load, trial["inputs"])]
+        outputs = rknn.inference(inputs, data_format=["nchw"] * len(inputs))
+        np.savez(trial["result"], *(y[: len(y) // copies] if copies > 1 else y for y in outputs))
     if task["analysis"]:
         with contextlib.suppress(Exception):  # the page then has an estimate
             rknn.accuracy_analysis(task["trials"][0]["inputs"], output_dir=task["analysis"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from rkpatch import Graph
 from rkpatch_build import Layer, LayerError, names_of, node_behind
@@ -15,24 +16,39 @@ WEIGHT = re.compile(r"\] (\d+) .*\| .* (0x\w+) *$", re.MULTILINE)
 LAYER = re.compile(
     r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?(\d+)\s+\w*:(.*?) *$", re.MULTILINE
 )
+NATIVE = re.compile(r"OutputOperator +(\S+) +\w+ +NC1HWC2 +\S+ +\(.*?(\d+)\)")
 IO_OPERATORS = ("InputOperator", "OutputOperator")
 ANALYSIS = re.compile(r"^\[(\w+)\] +(.+?) +(-?\d\.\d+) \|", re.MULTILINE)
 PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)", re.MULTILINE)
 
 
-def read_layers(log: str) -> tuple[list[Layer], dict[str, str]]:
-    """The layers, and the type of each input and output. A dynamic model has a table for each shape; take the first."""
+class Stored(NamedTuple):
+    """An input or an output inside the compiled model."""
+
+    dtype: str
+    channel_group: int | None  # the C2 of an output in NC1HWC2
+
+
+def read_layers(log: str) -> list[Layer]:
+    return [row for row in _read_table(log) if row.op not in IO_OPERATORS]
+
+
+def read_tensors(log: str) -> dict[str, Stored]:
+    """The graph's inputs and outputs, by name."""
+    groups = {name: int(size) for name, size in NATIVE.findall([*log.split(TABLE), ""][1])}
+    return {row.name: Stored(row.dtype, groups.get(row.name)) for row in _read_table(log) if row.op in IO_OPERATORS}
+
+
+def _read_table(log: str) -> list[Layer]:
+    """A dynamic model has a table for each shape; take the first."""
     table = [*log.split(TABLE), ""][1]
     weights = Counter[str]()
     for number, size in WEIGHT.findall(table.partition(WEIGHTS_TABLE)[2]):
         weights[number] += int(size, 16)
-    rows = [
+    return [
         Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number], int(kilobytes) * 1024)
         for number, op, dtype, device, cycles, kilobytes, name in LAYER.findall(table)
     ]
-    return [row for row in rows if row.op not in IO_OPERATORS], {
-        row.name: row.dtype for row in rows if row.op in IO_OPERATORS
-    }
 
 
 def read_errors(analysis: str, graph: Graph) -> list[LayerError]:

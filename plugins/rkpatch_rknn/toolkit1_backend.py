@@ -21,7 +21,7 @@ DTYPES = {
 # The other parameters of `config`, by the user guide of 1.7.5.
 SETTINGS = (
     *("batch_size", "epochs", "need_horizontal_merge", "mmse_epoch", "optimization_level", "quantize_input_node"),
-    *("merge_dequant_layer_and_output_node", "model_pruning"),
+    *("merge_dequant_layer_and_output_node", "model_pruning", "force_builtin_perm"),
 )
 LARGEST_BATCH = 100  # the toolkit's default
 BATCH_BYTES = 1 << 30  # for the tensors of one batch, all of which the quantizer holds at once
@@ -83,7 +83,21 @@ class Rknn1(Backend):
         (kit / "convert.py").write_text(
             SCRIPT.format(config=config_text, build_arguments=build_arguments), encoding="utf-8"
         )
-        return Compiled(kit, notes=notes, tensors=config.tensors(task, {}))
+        facts = {"min_runtime_version": task.toolchain.version}
+        return Compiled(kit, notes=notes, tensors=_tensors(task), facts=facts)
+
+
+def _tensors(task: Task) -> dict[str, dict[str, Any]]:
+    """This toolkit keeps ONNX's layout, unless it is told to put a Transpose in front."""
+    found: dict[str, dict[str, Any]] = {
+        value.name: {"layout": "NCHW" if value.rank == 4 else "as in ONNX", "dtype": None}
+        for value in task.graph.outputs
+    }
+    for feed in task.variants[0].feeds:
+        layout = "as in ONNX" if len(feed.shape) != 4 else "NHWC" if task.settings.get("force_builtin_perm") else "NCHW"
+        shape = [feed.shape[axis] for axis in TO_CHANNELS_LAST] if layout == "NHWC" else feed.shape
+        found[feed.name] = {"layout": layout, "dtype": "uint8" if feed.takes_bytes else None, "shape": shape}
+    return found
 
 
 def _batch_size(task: Task, samples: int) -> int:

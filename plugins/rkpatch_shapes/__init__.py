@@ -4,7 +4,7 @@ import rkpatch
 from rkpatch_shapes.constant_folding import fold_constants, inline_function
 from rkpatch_shapes.dynamic_shapes import dynamic_shape
 from rkpatch_shapes.float32 import compute_in_float32
-from rkpatch_shapes.freeze_and_cut import cut_outputs, freeze_inputs
+from rkpatch_shapes.freeze_and_cut import cut_outputs, freeze_inputs, settle_default_inputs
 from rkpatch_shapes.input_shapes import pin_shapes
 from rkpatch_shapes.io_types import require_optional_inputs, retype_ends
 from rkpatch_shapes.io_verification import verify_io_types
@@ -14,8 +14,8 @@ from rkpatch_shapes.onnxsim_pass import onnxsim, start_onnxsim
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    interface = [start_onnxsim, require_optional_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
-    return [*interface, fold_constants, compute_in_float32, onnxsim, verify_io_types]
+    interface = [require_optional_inputs, settle_default_inputs, freeze_inputs, cut_outputs, pin_shapes, retype_ends]
+    return [start_onnxsim, *interface, fold_constants, compute_in_float32, onnxsim, verify_io_types]
 
 
 @rkpatch.hookimpl(trylast=True)

@@ -3,12 +3,32 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rkpatch import Constant, Draft, Node, Stage, UsageError, Value, graph_pass, redirect, suggest
+from rkpatch import Constant, Draft, Node, Stage, UsageError, Value, Variable, graph_pass, redirect, suggest, terminal
+
+
+@graph_pass(Stage.INTERFACE)
+def settle_default_inputs(job: Draft) -> bool:
+    """An input with a default value is a constant, unless `--input-shape` or `--input-value` names it."""
+    graph, named = job.graph, {*job.options.input_shape, *job.options.input_value}
+    defaults = [value for value in graph.values() if value.is_constant and value.info]
+    for default in (value for value in defaults if value.name in named):
+        graph.inputs.append(kept := Variable(default.name, default.dtype, default.shape))
+        redirect(default, kept)
+    if frozen := [value for value in defaults if value.name not in named]:
+        keep = shlex.quote(f"{frozen[0].name}:{','.join(map(str, frozen[0].shape))}")
+        job.report.interface.append(
+            f"these inputs have default values, and are now constants: {terminal.some([v.name for v in frozen])}; "
+            f"to keep one, pass its shape, as in --input-shape {keep}"
+        )
+    for value in frozen:
+        value.info = None
+    return len(frozen) < len(defaults)
 
 
 @graph_pass(Stage.INTERFACE)

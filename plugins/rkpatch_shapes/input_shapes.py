@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from rkpatch import Draft, Graph, Stage, UsageError, Value, graph_pass, spell_shape
+from rkpatch_shapes.batch_axis import batch_axis
+from rkpatch_shapes.dataset_shapes import shapes_in_dataset
 from rkpatch_shapes.freeze_and_cut import find_tensor
 from rkpatch_shapes.missing_shapes import ask_for_shapes
-
-BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
-LENGTH_NAME = re.compile(r"seq|len|time|frame|step|token|height|width|^[thw]$", re.IGNORECASE)
 
 
 @graph_pass(Stage.INTERFACE)
 def pin_shapes(job: Draft) -> bool:
-    """Give every input a static shape: from `--input-shape`, or a batch of 1."""
+    """Give every input a static shape: from `--input-shape`, from the dataset's arrays, or a batch of 1."""
     graph, given = job.graph, _given_shapes(job)
     for value in [value for value in graph.inputs if job.options.outputs and not value.readers]:
         graph.inputs.remove(value)
         job.report.interface.append(f"input {value.name} is removed, because the new outputs do not need it")
+    given = shapes_in_dataset(job, given) | given
     # A symbol stands for one size in all inputs, unless an exporter uses it for every dynamic size.
     shapes = [value.known_shape or () for value in graph.inputs]
     symbols = {s for shape in shapes for s in shape if isinstance(s, str) and re.search(r"\w", s) and s != "None"}
@@ -33,7 +32,7 @@ def pin_shapes(job: Draft) -> bool:
     }
     for value in graph.inputs:
         declared = value.known_shape or ()
-        if (axis := _batch_axis(declared)) is not None and declared[axis] in symbols:
+        if (axis := batch_axis(value)) is not None and declared[axis] in symbols:
             sizes.setdefault(declared[axis], 1)
 
     pinned = {
@@ -66,20 +65,13 @@ def _given_shapes(job: Draft) -> dict[Value, tuple[int, ...]]:
     return given
 
 
-def _batch_axis(shape: Sequence[int | str | None]) -> int | None:
-    """The dynamic axis that is the batch: one that has such a name, or else the first of several axes."""
-    named = [axis for axis, size in enumerate(shape) if isinstance(size, str) and BATCH_NAME.search(size)]
-    is_first = len(shape) > 1 and not isinstance(shape[0], int) and not LENGTH_NAME.search(shape[0] or "")
-    return named[0] if named else 0 if is_first else None
-
-
 def _completed(value: Value, sizes: dict[Any, Any]) -> tuple[int | None, ...] | None:
     if not value.is_used:  # any size serves an input that nothing reads
         return tuple(sizes.get(size, size if isinstance(size, int) and size else 1) for size in value.known_shape or ())
     if value.known_shape is None:
         return None
     declared = tuple(size or None for size in value.known_shape)  # some exporters write a dynamic size as 0
-    batch = _batch_axis(declared)
+    batch = batch_axis(value)
     return tuple(
         size if isinstance(size, int) else sizes.get(size, 1 if axis == batch else None)
         for axis, size in enumerate(declared)

@@ -3,9 +3,11 @@
 import rkpatch
 from rkpatch import Companion, Graph, Job, Options
 from rkpatch_split.advice import advise_cut
-from rkpatch_split.files import companions
-from rkpatch_split.parts import Prepare, prepare_npu_part
+from rkpatch_split.files import AFTER, BEFORE, PLAN, companions
+from rkpatch_split.parts import Prepare, host_parts_of, prepare_npu_part
 from rkpatch_split.verification import verify_parts
+
+__all__ = ["AFTER", "BEFORE", "PLAN", "host_parts_of"]
 
 
 @rkpatch.hookimpl

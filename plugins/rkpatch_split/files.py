@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 
 from rkpatch import Companion, Job, Value
+from rkpatch_data import dataset_of
 from rkpatch_split.parts import HOST_PARTS
 
 FORMAT = 1
@@ -20,7 +21,10 @@ def companions(job: Job) -> list[Companion]:
     steps = [(BEFORE, "host", host.before), ("", "npu", job.graph), (AFTER, "host", host.after)]
     plan = {
         "format": FORMAT,
-        "inputs": _facts(host.whole.graph.inputs),
+        "inputs": [
+            facts | {"mean": feed.mean, "std": feed.std}
+            for facts, feed in zip(_facts(host.whole.graph.inputs), dataset_of(host.whole).feeds)
+        ],
         "outputs": _facts(host.whole.graph.outputs),
         "steps": [
             {"suffix": suffix, "runs_on": place, "inputs": _facts(graph.inputs), "outputs": _facts(graph.outputs)}

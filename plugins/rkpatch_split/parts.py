@@ -33,6 +33,10 @@ class HostParts:
 HOST_PARTS = StashKey[HostParts]()
 
 
+def host_parts_of(job: Job) -> HostParts | None:
+    return job.stash.get(HOST_PARTS)
+
+
 def prepare_npu_part(graph: Graph, options: Options, prepare: Prepare) -> Job:
     # A shape may also be given for a tensor at which the NPU's part starts.
     computed = {value.name for node in graph.nodes for value in node.writes}
@@ -116,6 +120,7 @@ def _prepare_part(host: HostParts, part: Graph, options: Options, shapes: Shapes
 
 def _describe(report: rkpatch.Report, whole: rkpatch.Report, found: Partition) -> None:
     report.opset_before, report.nodes_before = whole.opset_before, whole.nodes_before
+    report.extra["taken_for"] = whole.extra["taken_for"]
     extent = (
         f"the NPU's part, {found.share:.0%} of the work, goes from {_names(found.inputs)} to {_names(found.outputs)}"
     )

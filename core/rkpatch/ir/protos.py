@@ -36,6 +36,9 @@ def to_graph(model: onnx.ModelProto, left_out: Mapping[str, Extent | Stored | np
         found = left_out.get(tensor.name)
         data = found if isinstance(found, (Stored, np.ndarray)) else Stored(tensor, found)
         scope[tensor.name] = Constant(tensor.name, data)
+    for info in body.input if model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS else ():
+        if info.name in scope:  # an input with a default value
+            scope[info.name].info = info
     inputs = [declare(Variable(info.name), info) for info in body.input if info.name not in scope]
     scope |= {value.name: value for value in inputs}
 

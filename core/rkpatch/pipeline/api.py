@@ -16,6 +16,7 @@ from rkpatch.job.report import Report, Unfit
 from rkpatch.options.options import Options, PathLike
 from rkpatch.pipeline.driver import patch
 from rkpatch.pipeline.invocation import run_command
+from rkpatch.pipeline.registry import Registry
 from rkpatch.target.findings import Severity
 
 
@@ -62,6 +63,7 @@ def apply(
         inputs = [*model_files, *chosen.files]
         if path:
             writer.check_model_destination(path, [file for file in inputs if not (in_place and file == source)])
+            _refuse_compiled_suffix(path)
         job = patch(model, chosen, progress)
         if not job.report.ok and partial and not _has_one_opset(job):
             job = _at_own_opset(job, model, chosen)
@@ -75,6 +77,12 @@ def apply(
         return report
 
     return run_command("apply", Options(**options), [*model_files, *filter(None, [path])], work)
+
+
+def _refuse_compiled_suffix(path: Path) -> None:
+    backends = Registry.current().gather("rkpatch_backends", object)
+    if any(path.suffix.lower() == getattr(backend, "suffix", None) for _, backend in backends):
+        raise UsageError(f"{path} would be an ONNX file. Name an .onnx file with -o, or compile with `rkpatch build`.")
 
 
 def _deliver(job: Job, path: Path | None, inputs: Sequence[Path], in_place: bool) -> None:

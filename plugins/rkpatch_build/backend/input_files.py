@@ -40,7 +40,7 @@ def write_input_files(
     backend: Backend, graph: Graph, jobs: Sequence[Job], samples: Sequence[SampleSets], model: Path
 ) -> tuple[Graph, list[Variant]]:
     """Write the graph to `model`, and the samples of each job beside it."""
-    adapted = _with_nchw_inputs(graph, jobs[0]) if backend.normalizes else graph
+    adapted = _with_nchw_inputs(graph, feeds_of(jobs[0])) if backend.normalizes else graph
     rkpatch.save(adapted, model)
     return adapted, [
         _write_samples(job, sets, model.with_name(f"samples{index}"), backend.normalizes)
@@ -57,19 +57,19 @@ def _write_samples(job: Job, samples: SampleSets, folder: Path, is_adapted: bool
         files.append([folder / f"{index}_{position}.npy" for position in range(len(feeds))])
         for feed, path in zip(feeds, files[index]):
             array = sample[feed.name]
-            array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and _is_channels_last(feed, job) else array
+            array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and feed.channel_axis == 3 else array
             is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
             np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))
-    compiled = [_as_compiled(feed, job) for feed in feeds] if is_adapted else feeds
+    compiled = [_as_compiled(feed) for feed in feeds] if is_adapted else feeds
     return Variant(compiled, files[:count], files[count:])
 
 
-def _with_nchw_inputs(graph: Graph, job: Job) -> Graph:
+def _with_nchw_inputs(graph: Graph, feeds: Sequence[Feed]) -> Graph:
     """A compiler that normalises assumes NCHW, with channels on axis 1. Add nodes for inputs in another layout."""
     graph = graph.copy()
-    for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds_of(job))):
+    for position, (old, feed) in enumerate(zip(list(graph.inputs), feeds)):
         is_flat = feed.std is not None and len(feed.shape) != 4
-        if not old.readers or not (is_flat or _is_channels_last(feed, job)):
+        if not old.readers or not (is_flat or feed.channel_axis == 3):
             continue
         readers, shape = old.readers, old.known_shape or ()
         new = Variable(old.name, old.dtype, shape if is_flat else tuple(shape[axis] for axis in TO_CHANNELS_FIRST))
@@ -86,11 +86,7 @@ def _with_nchw_inputs(graph: Graph, job: Job) -> Graph:
     return graph
 
 
-def _as_compiled(feed: Feed, job: Job) -> Feed:
-    if _is_channels_last(feed, job):
-        return dataclasses.replace(feed, shape=tuple(feed.shape[axis] for axis in TO_CHANNELS_FIRST))
+def _as_compiled(feed: Feed) -> Feed:
+    if feed.channel_axis == 3:
+        return dataclasses.replace(feed, shape=tuple(feed.shape[axis] for axis in TO_CHANNELS_FIRST), channel_axis=1)
     return feed if len(feed.shape) == 4 else dataclasses.replace(feed, mean=None, std=None)
-
-
-def _is_channels_last(feed: Feed, job: Job) -> bool:
-    return feed.channel_axis == 3 and dataset_of(job).takes_pictures(feed)

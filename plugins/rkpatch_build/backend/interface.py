@@ -138,6 +138,7 @@ class Compiled:
     peak_bytes: int = 0
     source: list[Path] = field(default_factory=list)  # files beside the model that compile to the same with no dataset
     settings: dict[str, Any] = field(default_factory=dict)  # the keywords that the compiler was configured with
+    facts: dict[str, Any] = field(default_factory=dict)  # further keys for the manifest
 
 
 class Backend(abc.ABC):
@@ -158,6 +159,8 @@ class Backend(abc.ABC):
     fuses_activations: ClassVar[bool] = False  # whether no activation rounds its input, or only Relu and Clip
     clips: ClassVar[bool] = False  # whether it follows a task's `clipping`
     float_error: ClassVar[float] = 0.05  # the relative error that its simulator may have before quantization
+    simulator: ClassVar[Path | None] = None  # the script that runs a source folder, through `rkpatch_serving.answer`
+    has_python_runtime: ClassVar[bool] = False  # whether a board's folder gets `session.py` and a demo in C
 
     @abc.abstractmethod
     def compile(self, task: Task) -> Compiled:

@@ -13,6 +13,8 @@ import rkpatch
 from rkpatch_build.output import folders
 from rkpatch_build.output.report import BuildReport, Built
 
+SHAPES = ".shapes.json"
+
 
 @dataclass(frozen=True)
 class CompiledFile:
@@ -30,7 +32,7 @@ class Destination:
     def __init__(self, path: Path, inputs: Collection[Path]) -> None:
         rkpatch.check_destination(path, inputs)  # first, since a folder may have no name to add a suffix to
         self.path, self.inputs, self._log = path, inputs, _beside(path, ".log")
-        for written in (_beside(path, ".json"), self._log):
+        for written in (_beside(path, ".json"), _beside(path, SHAPES), self._log):
             rkpatch.check_destination(written, inputs)
         folders.check_place(_beside(path, ".source"), inputs)
 
@@ -47,7 +49,17 @@ class Destination:
             else:
                 report.warnings += self._write_source(file)
                 self._write_model(file)
+        self._write_index(files)
         report.output = ", ".join(file.built.file for file in files)
+
+    def _write_index(self, files: Sequence[CompiledFile]) -> None:
+        """Where each shape has its own file, the output's name stands for all of them."""
+        index, names = _beside(self.path, SHAPES), [Path(file.built.file).name.removesuffix(".kit") for file in files]
+        if names == [self.path.name]:
+            index.unlink(missing_ok=True)
+        else:
+            with rkpatch.atomic_write(index) as sink:
+                sink.write(_as_json({"format": 1, "files": names}))
 
     def _write_model(self, file: CompiledFile) -> None:
         path = Path(file.built.file)
@@ -62,7 +74,8 @@ class Destination:
         (draft := file.path.with_name("source")).mkdir()
         for path in file.source:
             (draft / path.name).hardlink_to(path)
-        (draft / "contents.json").write_bytes(_as_json({"files": folders.contents(draft)}))
+        contents = {"sha256": folders.sha256(file.path), "files": folders.contents(draft)}
+        (draft / "contents.json").write_bytes(_as_json(contents))
         file.built.source = str(folder := _beside(Path(file.built.file), ".source"))
         return folders.swap_in(draft, folder, "contents", self.inputs)
 

@@ -10,7 +10,7 @@ from rkpatch import Job
 from rkpatch_build.backend.input_files import feeds_of
 from rkpatch_build.backend.interface import Backend, Compiled
 from rkpatch_build.output.report import BuildReport, Built
-from rkpatch_data import Feed, dataset_of
+from rkpatch_data import Feed
 
 MANIFEST_FORMAT = 1
 
@@ -27,20 +27,15 @@ def manifest(
         shapes = {"onnx_shapes": [each.known_shape for each in values]} if len(jobs) > 1 else {}
         return facts | shapes | compiled.tensors.get(value.name, {})
 
-    def preparation(feed: Feed) -> dict[str, Any]:
-        picture = (
-            {"channel_order": feed.channel_order, "resize": feed.resize} if dataset_of(job).takes_pictures(feed) else {}
-        )
-        return {"mean": feed.mean, "std": feed.std, **picture}
-
     return {
         "format": MANIFEST_FORMAT,
         "target": report.target,
         "toolchain": job.target.toolchain,
         "toolkit_version": report.toolkit_version,
         "precision": built.precision,
+        **compiled.facts,
         "normalized_by": "the model" if backend.normalizes else "the program",
-        "inputs": [describe("inputs", index) | preparation(feed) for index, feed in enumerate(feeds_of(job))],
+        "inputs": [describe("inputs", index) | preparation_of(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
         "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
         "changes": job.report.interface,
@@ -53,3 +48,9 @@ def manifest(
         "accuracy": [dataclasses.asdict(output) for output in built.accuracy],
         "rounds": [dataclasses.asdict(each) for each in built.rounds],
     }
+
+
+def preparation_of(feed: Feed) -> dict[str, Any]:
+    """How a sample becomes this input."""
+    picture = {"channel_order": feed.channel_order, "resize": feed.resize, "channel_axis": feed.channel_axis}
+    return {"mean": feed.mean, "std": feed.std, **({} if feed.channel_axis is None else picture)}

@@ -143,6 +143,7 @@ class BuildReport(Report):
 
     precision: str = ""
     log: str | None = None
+    min_runtime_version: str | None = None  # of the library on the board
     builds: list[Built] = field(default_factory=list)
 
     @classmethod

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import rkpatch
 from rkpatch import Graph, Job, Options, is_quantized
@@ -97,3 +98,8 @@ class Hooks:
     @rkpatch.hookspec(firstresult=True)
     def rkpatch_compile(compilation: Compilation) -> Compiled | None:
         """Call `compilation.run` as often as needed, fill in `compilation.built`, and return the result to write."""
+
+    @staticmethod
+    @rkpatch.hookspec
+    def rkpatch_manifest(jobs: Sequence[Job], manifest: dict[str, Any]) -> None:
+        """Add keys to the manifest of one file. That file has a job for each set of input shapes."""

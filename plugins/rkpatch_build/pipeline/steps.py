@@ -76,7 +76,7 @@ def _build(
         files = _compile_files(config, plan, log, report)
         destination.write_log(log, report)
         if files and (config.partial or (report.ok and not report.problems)):
-            jobs[0].save_companions(destination.path, destination.inputs)  # first: no model is there without them
+            _save_companions(plan, destination, report)  # first: no model is there without them
             destination.write_files(files, config.backend.suffix, report)
 
     _set_verdict(config, report)
@@ -134,8 +134,10 @@ def _plan_files(config: Configuration, jobs: Sequence[Job], path: Path, report: 
     """One file for all sets of input shapes if that is possible, and otherwise one for each."""
     if len(jobs) == 1:
         return [PlannedFile(path, jobs[0].graph, jobs)]
-    if not config.backend.joins_shapes:
-        why = "this toolchain has no dynamic shapes"
+    if not (config.backend.joins_shapes and config.target.settings.get("dynamic_shapes", True)):
+        why = f"{config.target.name} has no dynamic shapes"
+    elif any(map(_has_further_parts, jobs)):
+        why = "each has its own parts for the host"
     elif graph := shared_graph(jobs):
         report.notes.append(f"one dynamic model serves all {len(jobs)} sets of input shapes")
         return [PlannedFile(path, graph, jobs)]
@@ -144,6 +146,17 @@ def _plan_files(config: Configuration, jobs: Sequence[Job], path: Path, report: 
     report.notes.append(f"each set of input shapes gets its own file, since {why}")
     labels = ("_".join("x".join(map(str, value.shape)) for value in job.graph.inputs) for job in jobs)
     return [PlannedFile(path.with_stem(f"{path.stem}_{label}"), job.graph, [job]) for job, label in zip(jobs, labels)]
+
+
+def _has_further_parts(job: Job) -> bool:
+    return any(companion.is_needed for companion in job.gather_companions())
+
+
+def _save_companions(plan: Sequence[PlannedFile], destination: Destination, report: BuildReport) -> None:
+    by_file = [(planned.jobs[0], planned.path) for planned in plan if _has_further_parts(planned.jobs[0])]
+    for job, path in by_file or [(plan[0].jobs[0], destination.path)]:
+        job.save_companions(path, destination.inputs)
+        report.companions += [name for name in job.report.companions if name not in report.companions]
 
 
 def _compile_files(
@@ -165,6 +178,8 @@ def _compile_files(
             report.extra |= {"layer_errors": compiled.layer_errors, "layer_errors_from": "the vendor's simulator"}
         if compiled.file:
             facts = manifest(config.backend, planned.jobs, compiled, built, report)
+            config.registry.hook.rkpatch_manifest(jobs=planned.jobs, manifest=facts)
+            report.min_runtime_version = facts.get("min_runtime_version")
             files.append(CompiledFile(compiled.file, built, facts, compiled.source))
         if built.problems and not config.partial:
             break
@@ -190,6 +205,7 @@ def _set_verdict(config: Configuration, report: BuildReport) -> None:
         script = shlex.quote(str(Path(report.builds[0].file, "convert.py")))
         report.next_step = f"Where you have {backend.package} {report.toolkit_version}, run: python {script}"
     elif report.ok:
-        report.verdict = f"Built for {report.target}."
+        runtime = f", with runtime {version} or later" if (version := report.min_runtime_version) else ""
+        report.verdict = f"Built for {report.target}{runtime}."
     if not report.ok and report.log:
         report.next_step = f"{report.next_step} The compiler's log is {report.log}".strip()

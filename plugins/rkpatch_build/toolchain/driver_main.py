@@ -25,6 +25,19 @@ def serve(convert: Callable[[dict[str, Any]], None]) -> None:
         convert(request)
 
 
+def answer(start: Callable[[dict[str, Any]], Any]) -> None:
+    """Serve a simulator. `start` is given the manifest, and each line of the input calls a method of its result."""
+    import numpy as np
+
+    request = json.loads(Path(sys.argv[1]).read_text())
+    simulator = start(request)
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        with np.load("in.npz") as arrays:
+            np.savez("out.npz", *getattr(simulator, method)(list(arrays.values()), *arguments))
+        os.write(request["reply"], b".")
+
+
 def _serve_each(convert: Callable[[dict[str, Any]], None], tasks: list[dict[str, Any]]) -> None:
     """Each in a fork of its own, which leaves a log and an exit status in its folder."""
     running: dict[int, Path] = {}

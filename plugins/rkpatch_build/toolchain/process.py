@@ -27,12 +27,16 @@ def run_driver(
     python: Path, script: Path, request: Any, folder: Path, log: Path, seconds: float, on_output: Progress
 ) -> Exit:
     """Run a backend's script in a toolchain's Python. `rkpatch_serving.serve` hands it the request."""
+    return run_process(driver_command(python, script, request, folder), folder, log, seconds, on_output)
+
+
+def driver_command(python: Path, script: Path, request: Any, folder: Path) -> list[str]:
+    """Put a script and its request into the folder in which the command is to run."""
     shutil.copy(Path(__file__).with_name("driver_main.py"), folder / "rkpatch_serving.py")
     (folder / "request.json").write_text(json.dumps(request, default=str))
     driver = shutil.copy(script, folder / "rkpatch_driver.py")  # away from modules that could shadow the vendor's
     # Unbuffered, C's output too, or an abort would lose the last lines.
-    command = [str(python), "-E", "-u", "-X", "utf8", str(driver), "request.json"]
-    return run_process(command, folder, log, seconds, on_output)
+    return [str(python), "-E", "-u", "-X", "utf8", str(driver), "request.json"]
 
 
 def run_task(script: Path, task: Task, request: Any, phase: Callable[[str], str], greeting: str) -> Exit:
