@@ -51,7 +51,7 @@ def operators_page(registry):
         "Which operators each chip's compiler supports without rkpatch. A row that starts with … is a special case of "
         "the operator above it. The data is [measured](targets.md#probing-a-compiler), except for rknn-toolkit 1.7.5 "
         "and the rows that give a source. An operator that is not listed is unsupported. "
-        "On the RV1106 and RV1103 most CPU layers [cannot run](building.md#what-fails-a-build)."
+        "On the RV1106, the RV1103 and their B versions most CPU layers [cannot run](building.md#what-fails-a-build)."
     )
     sections = (
         f"## {toolkit} {version}\n\n{table(['Operator', *(t.name for t in targets)], operator_rows(targets))}"

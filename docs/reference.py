@@ -18,6 +18,7 @@ ADVANCED = {
     "rkpatch.terminal": "For a plugin's command. Whatever comes from a model or a log is shown as plain text.",
     "rkpatch_build": "For a vendor's backend.",
     "rkpatch_quantize": "For a measure of accuracy.",
+    "rkpatch_run": "For a step that undoes a change to the inputs or outputs.",
 }
 
 

@@ -37,7 +37,6 @@ from rkpatch_build.logs.diagnoses import (
 )
 from rkpatch_build.logs.log_parser import clean_log, last_error, last_exception, names_of, node_behind
 from rkpatch_build.logs.pattern_search import Facts
-from rkpatch_build.output import folders
 from rkpatch_build.output.manifest import preparation_of
 from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
 from rkpatch_build.pipeline.compilation import Attempt, Compilation, Hooks
@@ -85,7 +84,6 @@ __all__ = [
     "by_name",
     "clean_log",
     "find_toolchains",
-    "folders",
     "is_blocked",
     "last_error",
     "last_exception",

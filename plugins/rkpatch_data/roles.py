@@ -75,6 +75,9 @@ def _looks_like_a_picture(value: Value, axis: int) -> bool:
 
 def _receivers(axes: Mapping[Value, int], options: Options, given_pictures: Collection[str]) -> list[str]:
     """The inputs that get a mean or a std with no name. Raises if such numbers are given, and that is not clear."""
+    rows = (options.extra.get(CHANNEL_MEAN_VALUE.name) or "").count("#") + 1
+    if rows == len(axes) > 1:
+        return [value.name for value in axes]
     given = {"--mean": options.mean, "--std": options.std}
     named = {name for numbers in given.values() if isinstance(numbers, Mapping) for name in numbers}
     likely = [v for v, axis in axes.items() if v.name in {*given_pictures, *named} or _looks_like_a_picture(v, axis)]
@@ -84,7 +87,7 @@ def _receivers(axes: Mapping[Value, int], options: Options, given_pictures: Coll
     is_alike = len({value.shape for value in likely}) == 1 and not sure  # such as a stereo pair in grey
     unclear = [] if is_alike else [value for value in likely if value not in sure]
     flags = [flag for flag, x in given.items() if x is not None and ("" in x if isinstance(x, Mapping) else True)]
-    if "#" not in (options.extra.get(CHANNEL_MEAN_VALUE.name) or "#"):
+    if options.extra.get(CHANNEL_MEAN_VALUE.name) and rows == 1:
         flags.append("--std")
     if flags and unclear:
         example = shlex.quote(f"{(sure or unclear)[0].name}:NUMBERS")

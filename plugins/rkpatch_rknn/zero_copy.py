@@ -12,6 +12,8 @@ import numpy as np
 from rkpatch import Builder, Graph, Value, Variable, redirect
 from rkpatch_build import Problem, Task
 
+FEWEST_CHANNELS = 8  # fewer, such as a box's four, are split and joined on the CPU in int16
+
 
 def is_needed(task: Task) -> bool:
     return bool(task.target.settings.get("zero_copy_only"))
@@ -43,6 +45,8 @@ def in_four_dimensions(shape: Sequence[int]) -> tuple[int, ...]:
     if len(shape) >= 4:
         return shape[0], math.prod(shape[1:-2]), *shape[-2:]
     inner = list(shape[1:] if len(shape) > 1 and shape[0] == 1 else shape) or [1]
+    if len(inner) == 2 and inner[0] < FEWEST_CHANNELS:
+        inner.insert(0, 1)
     return (1, *inner) if len(inner) == 3 else (1, inner[0], 1, math.prod(inner[1:]))
 
 

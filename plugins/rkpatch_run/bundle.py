@@ -12,7 +12,8 @@ import numpy as np
 import typer
 
 from rkpatch import PathLike, Progress, Registry, Sample, UsageError, terminal
-from rkpatch_build import Simulator, folders
+from rkpatch_build import Simulator
+from rkpatch_build.output import folders
 from rkpatch_cli.model_command import PluginFlag
 from rkpatch_run import board_file, samples, stored
 from rkpatch_run.portable.runner import Plan

@@ -69,7 +69,11 @@ class Comparison:
 
 
 def _as_input(array: np.ndarray, value: rkpatch.Value) -> np.ndarray:
-    """One number may stand for a whole frozen input."""
-    if array.size == 1 and value.known_shape is not None:
-        array = np.broadcast_to(array.reshape(()), [size if isinstance(size, int) else 1 for size in value.known_shape])
+    """A frozen value is recorded without its axes of size 1, and one number may stand for all."""
+    if value.known_shape is not None:
+        shape = [size if isinstance(size, int) else 1 for size in value.known_shape]
+        if array.ndim < len(shape) and array.size == np.prod(shape):
+            array = array.reshape(shape)
+        elif array.ndim < len(shape):
+            array = np.broadcast_to(array, shape)
     return array.astype(value.dtype)

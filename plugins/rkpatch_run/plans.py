@@ -135,4 +135,7 @@ def as_facts(step: Step) -> Facts:
 
 def _small(value: Any) -> Any:
     array = np.load(value) if isinstance(value, (str, os.PathLike)) else np.asarray(value)
-    return array.tolist() if array.size <= LARGEST_CONSTANT and array.dtype.kind in "biuf" else None
+    if array.size > LARGEST_CONSTANT or array.dtype.kind not in "biuf":
+        return None
+    is_whole = array.dtype.kind != "f" or np.array_equal(array, np.clip(array.round(), -(2**31), 2**31))
+    return np.squeeze(array.astype(int) if is_whole else array).tolist()  # the same, however it was written

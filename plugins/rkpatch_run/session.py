@@ -36,7 +36,7 @@ class Session(Runner):
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, for the inputs by name. Arrays are as a dataset has them, before mean and std."""
         if not isinstance(feeds, Mapping):
-            raise UsageError(f"Pass the inputs by name, as in run({{{self.plans[0].inputs[0]['name']!r}: array}}).")
+            raise UsageError(f"Pass the inputs by name, as in run({{{self.inputs[0]['name']!r}: array}}).")
         with _as_usage_error():
             return super().run(feeds)
 

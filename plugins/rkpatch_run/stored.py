@@ -9,7 +9,7 @@ from typing import Any
 
 import rkpatch
 from rkpatch import Graph, UsageError
-from rkpatch_build import folders
+from rkpatch_build.output import folders
 from rkpatch_run import metadata
 from rkpatch_run.plans import as_facts
 from rkpatch_run.portable.steps import HostParts, Join

@@ -19,6 +19,7 @@ def test_a_recipe_gives_the_bytes_that_its_flags_give(cli, save, pictures, tmp_p
         '[apply]\noutput = "a.onnx"\n[build]\noutput = "a.rknn"\n'
     )
     flags = ["--input-shape", "x:1,3,4,6", "--input-value", "k:2", "--opset", 13, "--batch-agnostic"]
+    flags += ["--mean", "1,2,3", "--std", 255]
     assert (
         cli("apply", "--config", "sub/r.toml").status
         == cli("apply", model, "-t", "rk3588", "-o", "b.onnx", *flags).status

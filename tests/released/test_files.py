@@ -17,6 +17,11 @@ RELEASE = Path(__file__).parent / "0.2.0"
 SENTENCES = {"verdict", "next_step", "why", "advice", "detail", "notes", "interface", "changes"}
 # These depend on the machine, or on the bytes of a file.
 MEASURED = {"files", "sha256", "bytes", "peak_memory_bytes"}
+# What a manifest said of its picture against the vendor's manuals. The changelog has the upgrade steps.
+CORRECTED = {
+    "tiny.rknn.json": {"dtype": "uint8"},
+    "model.rknn.json": {"dtype": "uint8", "layout": "NCHW", "shape": [1, 3, 32, 32]},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +49,10 @@ def assert_keeps(old, new, path, compare_values=True, rounding=1e-5):
 
 
 def written(name):
-    return json.loads((RELEASE / "written" / name).read_text())
+    stored = json.loads((RELEASE / "written" / name).read_text())
+    if name in CORRECTED:
+        stored["inputs"][0] |= CORRECTED[name]
+    return stored
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,11 @@ class Runner:
             self.runtimes.append(runtime)
             self.plans += [Plan(x, Network(manifest, n, runtime), file) for n, x in enumerate(manifest["plans"])]
 
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """The name, the type and the shape of each of the original's inputs."""
+        return list(self.plans[0].inputs)
+
     def open(self, file: Path) -> tuple[Mapping[str, Any], Any]:
         """The file's manifest, and a runtime: a function from arrays to arrays, with a `close`."""
         raise NotImplementedError

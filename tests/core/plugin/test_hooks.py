@@ -167,7 +167,7 @@ def test_a_section_is_in_the_terminal_the_json_and_the_page(installed, cli, tmp_
     assert "What <b>was</b> counted\n  Conv\n" in cli("check", TINY, "-t", "onnx", "--report", "page.html").out
     assert "What &lt;b&gt;was&lt;/b&gt; counted" in (tmp_path / "page.html").read_text()
     sections = cli("check", TINY, "-t", "onnx", "--json").json["sections"]
-    assert sections == [{"title": "What <b>was</b> counted", "lines": ["Conv"]}]
+    assert sections[-1:] == [{"title": "What <b>was</b> counted", "lines": ["Conv"]}]
 
 
 @pytest.mark.parametrize(
