@@ -21,13 +21,13 @@ def mixed_types_feeds():
     return {"image": pixels(1, 3, 8, 8), "ids": np.int64([[3, 49, 0, 7, 7, 21]])}
 
 
-def boxes_then_nms():
+def boxes_then_nms(most=3):
     """Sixteen boxes side by side, each with a score from its patch of the picture."""
     text = """(float[1,3,16,16] x) => (int64[N,3] kept, float[1,1,16] scores) {
         c = Conv<strides=[4,4]>(x, w) s = Sigmoid(c) scores = Reshape(s, rows)
         kept = NonMaxSuppression(boxes, scores, most, overlap) }"""
     boxes = np.float32([[[0, left, 1, left + 1] for left in range(16)]])
-    return make_model(text, 13, w=(1, 3, 4, 4), rows=[1, 1, 16], boxes=boxes, most=[3], overlap=np.float32([0.5]))
+    return make_model(text, 13, w=(1, 3, 4, 4), rows=[1, 1, 16], boxes=boxes, most=[most], overlap=np.float32([0.5]))
 
 
 def original_outputs(model, feeds):

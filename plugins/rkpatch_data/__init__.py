@@ -7,7 +7,7 @@ from rkpatch_data.channel_mean_value import CHANNEL_MEAN_VALUE
 from rkpatch_data.datasets import OTHER_SHAPES, Dataset, dataset_of
 from rkpatch_data.feeds import Feed, OtherShape
 from rkpatch_data.sample_files import PICTURES, Entry, list_samples
-from rkpatch_data.sample_reader import array_shapes, picture_size, read_sample
+from rkpatch_data.sample_reader import picture_size, read_sample, stored_arrays
 
 __all__ = [
     "PICTURES",
@@ -15,11 +15,11 @@ __all__ = [
     "Entry",
     "Feed",
     "OtherShape",
-    "array_shapes",
     "dataset_of",
     "list_samples",
     "picture_size",
     "read_sample",
+    "stored_arrays",
 ]
 
 

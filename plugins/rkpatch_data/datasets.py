@@ -15,7 +15,7 @@ from rkpatch import Bounds, Flag, Job, Options, Sample, UsageError, Value, Varia
 from rkpatch_data.feeds import Feed, OtherShape
 from rkpatch_data.roles import feeds_of
 from rkpatch_data.sample_files import PICTURES, list_samples
-from rkpatch_data.sample_reader import read_sample
+from rkpatch_data.sample_reader import read_sample, stored_arrays
 
 OTHER_SHAPES = Flag(
     "dataset_has_other_shapes", "Skip arrays of another shape, as a build for several shapes must.", python_only=True
@@ -36,7 +36,9 @@ class Dataset:
         self._given_pictures = {
             name for entry in self.entries for name, path in zip(names, entry) if path.suffix.lower() in PICTURES
         }
-        self._inputs, self.feeds = inputs, feeds_of(inputs, options, self._given_pictures)
+        first = stored_arrays(names, self.entries[0]) if self.entries else {}
+        given_bytes = {name for name, array in first.items() if array.dtype == np.uint8}
+        self._inputs, self.feeds = inputs, feeds_of(inputs, options, self._given_pictures, given_bytes)
         for feed in () if self.entries else self.feeds:
             feed.check_suits_bytes()
         self._skips_other_shapes = options.extra.get(OTHER_SHAPES.name)

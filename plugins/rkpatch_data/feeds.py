@@ -15,7 +15,6 @@ from rkpatch_data import pictures
 BY_SHAPE = -1
 LEAST_FOR_BYTES = 32  # a mean or a std from which the values are plainly not from 0 to 1
 MULTIPLIER = 0.05  # below this, a std is the inverse of one
-FAR_OUT = 12  # no normalised picture reaches this
 
 
 class OtherShape(ValueError):
@@ -92,7 +91,7 @@ class Feed:
                 return narrow
             if pixels.dtype.kind == "f" and peak <= 255:
                 return pixels
-        elif not self.mean or not self.std or max(self.std) == 1 or peak <= max(self.mean) + FAR_OUT * max(self.std):
+        else:
             return pixels
         raise ValueError(
             f"it has more than 8 bits, with values up to {peak:g}, and it is not clear which is white; "

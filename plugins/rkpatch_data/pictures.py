@@ -17,15 +17,21 @@ EXTENT, BILINEAR = Image.Transform.EXTENT, Image.Resampling.BILINEAR
 def read_picture(path: Path, channels: int) -> np.ndarray:
     """Upright, as height by width by channels. More than 8 bits stay as they are stored, in uint16 or float32."""
     with Image.open(path) as stored:
-        has_deep_colour = stored.mode in ("RGB", "RGBA") and re.search(r";16[BLN]|65535", str(stored.tile[:1]))
+        decoder = str(stored.tile[:1])
         picture = ImageOps.exif_transpose(stored)
+    # Pillow stretches a PGM or a PPM to the maximum that it states, and keeps only 8 bits of colour.
+    stated = re.search(r"'ppm.*, (\d+)\)", decoder)
+    white = int(stated[1]) if stated else 65535
     if picture.mode.startswith(("I", "F")):
         has_16_bits = picture.mode.startswith("I;16") or (picture.mode, stored.format) == ("I", "PPM")
-        return np.asarray(picture).astype(np.uint16 if has_16_bits else np.float32)[..., None].repeat(channels, -1)
+        values = np.round(np.asarray(picture) * (white / 65535)).astype(np.uint16) if has_16_bits else picture
+        return np.asarray(values, np.uint16 if has_16_bits else np.float32)[..., None].repeat(channels, -1)
     pixels = np.array(picture.convert(MODES[channels])).reshape(picture.height, picture.width, channels)
-    if has_deep_colour and pixels.max() < HALF_OF_16_BITS >> 8:  # Pillow gives only the high bytes
+    if not (re.search(r";16[BLN]", decoder) or (stated and white > 255)):
+        return pixels
+    if pixels.max() < HALF_OF_16_BITS >> 8:
         raise ValueError("it has 16 bits of colour and uses only the low ones; save it with 8 bits, or as a .npy file")
-    return pixels * np.uint16(257) if has_deep_colour else pixels
+    return np.round(pixels * (white / 255)).astype(np.uint16)
 
 
 def as_bytes(pixels: np.ndarray) -> np.ndarray | None:

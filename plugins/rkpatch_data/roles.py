@@ -20,11 +20,14 @@ KEEP_LAYOUT = ELEMENTWISE | {"DequantizeLinear", "Pad", "QuantizeLinear", "Resiz
 SMALLEST_SIDE = 8
 
 
-def feeds_of(inputs: Sequence[Value], options: Options, given_pictures: Collection[str]) -> list[Feed]:
-    """`given_pictures` names the inputs for which the dataset has picture files."""
+def feeds_of(
+    inputs: Sequence[Value], options: Options, given_pictures: Collection[str], given_bytes: Collection[str]
+) -> list[Feed]:
+    """`given_pictures` names the inputs for which the dataset has picture files, and `given_bytes` arrays of uint8."""
     axes = {value: axis for value in inputs if (axis := _channel_axis(value)) is not None}
     channels = {value.name: value.shape[axis] for value, axis in axes.items() if value.dtype.kind == "f"}
-    receivers = _receivers({v: axis for v, axis in axes.items() if v.name in channels}, options, given_pictures)
+    shown = {*given_pictures, *(v.name for v in axes if v.name in given_bytes and _looks_like_a_picture(v, axes[v]))}
+    receivers = _receivers({v: axis for v, axis in axes.items() if v.name in channels}, options, shown)
     mean, std = mean_and_std(options, {name: channels[name] for name in receivers})
     means, stds = _by_input(mean, channels, receivers, "--mean"), _by_input(std, channels, receivers, "--std")
     if any(value <= 0 for values in stds.values() for value in values):

@@ -29,14 +29,14 @@ def read_sample(feeds: Sequence[Feed], entry: Entry) -> Sample:
     return sample
 
 
-def array_shapes(names: Sequence[str], entry: Entry) -> dict[str, tuple[int, ...]]:
-    """The shapes of a sample's arrays, by the inputs that they are for."""
-    shapes = {}
+def stored_arrays(names: Sequence[str], entry: Entry) -> Sample:
+    """A sample's arrays as they are, by the inputs that they are for. Pictures are left out."""
+    arrays = {}
     for position, name in enumerate(names):
         with _naming(path := entry[position % len(entry)]):
             if path.suffix.lower() not in PICTURES:
-                shapes[name] = _array(entry, names, name).shape
-    return shapes
+                arrays[name] = _array(entry, names, name)
+    return arrays
 
 
 def picture_size(path: Path) -> tuple[int, int]:

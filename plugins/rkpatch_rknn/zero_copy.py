@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from rkpatch import Builder, Graph, Value, Variable, redirect
-from rkpatch_build import Problem, Task
+from rkpatch_build import TO_CHANNELS_LAST, Problem, Task
+from rkpatch_data import Feed
 
 FEWEST_CHANNELS = 8  # fewer, such as a box's four, are split and joined on the CPU in int16
 
@@ -26,16 +27,17 @@ def adapt(task: Task) -> Task:
     for files in (*variant.calibration, *variant.trials):
         for path, feed in zip(files, variant.feeds):
             if len(feed.shape) != 4:
-                np.save(path, np.load(path).reshape(in_four_dimensions(feed.shape)))
+                array = np.load(path).transpose(2, 0, 1) if feed.channel_axis == 2 else np.load(path)
+                np.save(path, np.ascontiguousarray(array).reshape(_fed_shape(feed)))
     pixels = {feed.name for feed in variant.feeds if feed.takes_bytes}
     if task.precision == "int16" and pixels:  # only a mix of precisions can start in int8
         task = replace(task, precision="int8", raised=[node.name for node in graph.nodes])
-    for position, value in enumerate(graph.inputs):
+    for position, (value, feed) in enumerate(zip(graph.inputs, variant.feeds)):
         starts_wide = value.name in pixels and any(reader.name in task.raised for reader in value.readers)
-        graph.inputs[position] = _fed_in_four_dimensions(graph, value, starts_wide)
+        graph.inputs[position] = _fed_in_four_dimensions(graph, value, feed, starts_wide)
     inner_names = _end_in_four_dimensions(graph)
     graph.sort()
-    feeds = [replace(feed, shape=in_four_dimensions(feed.shape)) for feed in variant.feeds]
+    feeds = [replace(feed, shape=_fed_shape(feed)) for feed in variant.feeds]
     clipping = {inner_names.get(name, name): shares for name, shares in task.clipping.items()}
     return replace(task, graph=graph, variants=[replace(variant, feeds=feeds)], clipping=clipping)
 
@@ -50,14 +52,21 @@ def in_four_dimensions(shape: Sequence[int]) -> tuple[int, ...]:
     return (1, *inner) if len(inner) == 3 else (1, inner[0], 1, math.prod(inner[1:]))
 
 
-def _fed_in_four_dimensions(graph: Graph, old: Value, starts_wide: bool) -> Value:
+def _fed_shape(feed: Feed) -> tuple[int, ...]:
+    if len(feed.shape) == 3 and feed.channel_axis is not None:
+        return 1, feed.shape[feed.channel_axis], *feed.picture_size
+    return in_four_dimensions(feed.shape)
+
+
+def _fed_in_four_dimensions(graph: Graph, old: Value, feed: Feed, starts_wide: bool) -> Value:
     if not old.readers or (old.rank == 4 and not starts_wide):
         return old
-    op, new = Builder(graph, old.readers[0]), Variable(old.name, old.dtype, in_four_dimensions(old.shape))
+    op, new = Builder(graph, old.readers[0]), Variable(old.name, old.dtype, _fed_shape(feed))
     # The input has the type of its first layer, and only int8 takes pixels. This one leaves them as they are.
     first = op.Conv(new, np.eye(new.shape[1], dtype=np.float32)[..., None, None]) if starts_wide else new
     if starts_wide:
         first.node.name = first.node.origin = first.name = graph.names.fresh("pixels")
+    first = op.Transpose(first, perm=TO_CHANNELS_LAST) if feed.channel_axis == 2 else first
     redirect(old, first if old.rank == 4 else op.Reshape(first, old.shape))
     return new
 

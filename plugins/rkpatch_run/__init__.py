@@ -40,6 +40,7 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl(trylast=True)
 def rkpatch_fitted(job: Job) -> None:
+    plans.check_preparation(job)
     metadata.write(job.graph, plans.onnx_manifest_of(job))
 
 

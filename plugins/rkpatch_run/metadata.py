@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from rkpatch import Graph, Value
+from rkpatch import Graph, Value, to_model
 
-KEY, FORMAT = "rkpatch", 1
+KEY, PART_KEY, FORMAT = "rkpatch", "rkpatch_part", 1
 
 
 def dtype_name(value: Value) -> str:
@@ -56,8 +57,23 @@ def read(graph: Graph) -> dict[str, Any] | None:
 
 def write(graph: Graph, manifest: Mapping[str, Any] | None) -> None:
     """With None, only an earlier entry is taken out."""
+    _set_entry(graph, KEY, manifest and json.dumps({"format": FORMAT, **manifest}, sort_keys=True))
+
+
+def mark_part(graph: Graph) -> str:
+    """Put a digest of a host's part into its metadata. Files of one stem may otherwise be mixed up."""
+    for key in (KEY, PART_KEY):
+        _set_entry(graph, key, None)
+    digest = hashlib.sha256(to_model(graph, leave_out=lambda _: True).SerializeToString())
+    for value in (value for value in graph.values() if value.is_constant and value.dtype != object):
+        digest.update(value.values.tobytes())
+    _set_entry(graph, PART_KEY, digest.hexdigest())
+    return digest.hexdigest()
+
+
+def _set_entry(graph: Graph, key: str, text: Any) -> None:
     graph.shell = shell = copy.deepcopy(graph.shell)
-    for entry in [entry for entry in shell.metadata_props if entry.key == KEY]:
+    for entry in [entry for entry in shell.metadata_props if entry.key == key]:
         shell.metadata_props.remove(entry)
-    if manifest:
-        shell.metadata_props.add(key=KEY, value=json.dumps({"format": FORMAT, **manifest}, sort_keys=True))
+    if text:
+        shell.metadata_props.add(key=key, value=text)

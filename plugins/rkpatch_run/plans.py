@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rkpatch import Draft, Graph, Job, Stage, StashKey, graph_pass
+from rkpatch import Draft, Graph, Job, Stage, StashKey, UsageError, graph_pass
 from rkpatch_build import preparation_of
 from rkpatch_data import dataset_of
 from rkpatch_run import metadata
@@ -51,17 +51,29 @@ def note_given_model(job: Draft) -> bool:
     return False
 
 
+def check_preparation(job: Job) -> None:
+    """Each run reads its samples by its own options, so those of an earlier `apply` are easily forgotten."""
+    earlier, dataset = job.stash[GIVEN].earlier, dataset_of(job)
+    had_std = {facts["name"] for facts in (earlier or {}).get("inputs", ()) if facts.get("std")}
+    for feed in (feed for feed in dataset.feeds if feed.name in had_std and feed.std is None):
+        cause = f"This model was patched with a mean and a std for {feed.name}, which are not inside it."
+        if dataset.takes_pictures(feed):
+            raise UsageError(f"{cause} Give --mean, --std and the other options for pictures again.")
+        job.report.warnings.append(f"{cause} Without --mean and --std, the result takes normalised values.")
+
+
 def plan_of(job: Job) -> Facts:
     """The original's inputs and outputs, and the steps in between, the outermost first."""
     own = _own_plan(job)
     if (host := host_parts_of(job)) is None:
         return own
-    whole, names = _own_plan(host.whole), [facts["name"] for facts in own["inputs"]]
+    whole, takes_raw_pixels = _own_plan(host.whole), any(feed.std for feed in dataset_of(job).feeds)
     step = HostParts(
         host.before and BEFORE,
         host.after and AFTER,
         {feed.name: preparation_of(feed) for feed in dataset_of(host.whole).feeds if feed.std},
-        {} if names == [x.name for x in host.whole.graph.inputs] else {x["name"]: x["shape"] for x in own["inputs"]},
+        {} if takes_raw_pixels else {facts["name"]: facts["shape"] for facts in own["inputs"]},
+        {suffix: metadata.mark_part(part) for suffix, part in ((BEFORE, host.before), (AFTER, host.after)) if part},
     )
     return whole | {"steps": [*whole["steps"], as_facts(step), *own["steps"]]}
 

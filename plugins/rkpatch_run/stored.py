@@ -86,7 +86,7 @@ def _from_split_json(file: Path, graph: Graph) -> Facts | None:
     if not is_its_own or any("std" in facts for facts in split["inputs"]):
         return None
     before, after = (suffix if suffix in parts else None for suffix in (BEFORE, AFTER))
-    host = HostParts(before, after, {}, {facts["name"]: facts["shape"] for facts in parts[""]["inputs"]})
+    host = HostParts(before, after, {}, {facts["name"]: facts["shape"] for facts in parts[""]["inputs"]}, {})
     joins = [Join(name, **split_output) for name, split_output in split["split_outputs"].items()]
     return {
         "inputs": [facts | {"preparation_is_unknown": True} for facts in split["inputs"]],

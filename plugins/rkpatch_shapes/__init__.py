@@ -1,6 +1,7 @@
 """Static shapes: pin, freeze and cut, then fold and simplify."""
 
 import rkpatch
+from rkpatch_shapes.batch_axis import batch_axis
 from rkpatch_shapes.constant_folding import fold_constants, inline_function
 from rkpatch_shapes.dynamic_shapes import dynamic_shape
 from rkpatch_shapes.float32 import compute_in_float32
@@ -10,6 +11,8 @@ from rkpatch_shapes.io_types import require_optional_inputs, retype_ends
 from rkpatch_shapes.io_verification import verify_io_types
 from rkpatch_shapes.loops import unroll_loop, unroll_scan
 from rkpatch_shapes.onnxsim_pass import onnxsim, start_onnxsim
+
+__all__ = ["batch_axis"]
 
 
 @rkpatch.hookimpl

@@ -6,7 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from rkpatch import Draft, UsageError, Value, spell_shape
-from rkpatch_data import array_shapes, list_samples
+from rkpatch_data import list_samples, stored_arrays
 from rkpatch_shapes.batch_axis import batch_axis, is_named_batch
 
 MOST_READ = 32  # samples; the others are checked when the dataset is
@@ -19,10 +19,12 @@ def shapes_in_dataset(job: Draft, given: Container[Value]) -> dict[Value, tuple[
     if job.options.dataset is None or not asked:
         return {}
     names = [value.name for value in inputs]
-    samples = [array_shapes(names, entry) for entry in list_samples(Path(job.options.dataset), names)[:MOST_READ]]
+    samples = [stored_arrays(names, entry) for entry in list_samples(Path(job.options.dataset), names)[:MOST_READ]]
     found = {}
     for value in asked:
-        shapes = sorted({_completed(value, sample[value.name]) for sample in samples if value.name in sample} - {()})
+        shapes = sorted(
+            {_completed(value, sample[value.name].shape) for sample in samples if value.name in sample} - {()}
+        )
         if len(shapes) > 1:
             raise UsageError(
                 f"The dataset has the input {value.name} in several shapes, from {spell_shape(shapes[0])} to "

@@ -11,6 +11,8 @@ def advise_cut(job: Job) -> None:
     blocked = {obstacle.node for obstacle in job.report.obstacles if obstacle.blocks}
     if job.options.split or not blocked or not (names := _last_tensors_before(job.graph, blocked)):
         return
+    if names == [value.name for value in job.graph.outputs]:  # no node is at fault, so no cut helps
+        return
     cut = f"--outputs {shlex.quote(','.join(names))}"
     job.report.next_step = f"To run the rest on the host, pass --split, or cut the model with {cut}"
 

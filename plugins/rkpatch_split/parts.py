@@ -11,6 +11,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import Constant, Graph, Job, Options, Sample, StashKey, UsageError, Value, terminal
+from rkpatch_data import dataset_of
 from rkpatch_split.partition import Partition, excerpt, host_nodes, partition
 
 Prepare = Callable[[Graph, Options], Job]
@@ -103,16 +104,21 @@ def _npu_part(graph: Graph, found: Partition, shapes: Shapes, seen: Observed) ->
 
 def _prepare_part(host: HostParts, part: Graph, options: Options, shapes: Shapes, prepare: Prepare) -> Job:
     """Its samples are what the host hands over for the user's, unless it reads the model's own inputs."""
-    whole, dataset = host.whole, host.whole.dataset
+    whole, dataset = host.whole, dataset_of(host.whole)
     options = options.replace(input_shape=shapes, input_value={}, outputs=())
-    has_own_inputs = list(shapes) != [value.name for value in whole.graph.inputs]
-    if has_own_inputs:
-        for index, sample in enumerate(dataset.samples(len(dataset))):
-            np.savez(Path(host.folder.name) / f"{index:06}.npz", *_handed_over(host, shapes, sample).values())
-        options = options.replace(dataset=host.folder.name if dataset else None)
-        options = options.replace(mean=None, std=None, channel_mean_value=None)  # the host has normalised them
+    feeds = [feed for feed in dataset.feeds if feed.name in shapes]
+    reads_the_model = len(feeds) == len(shapes)
+    if list(shapes) != [feed.name for feed in dataset.feeds]:
+        for index in range(len(dataset)):
+            raw = dataset.raw(index)
+            handed = raw if reads_the_model else _handed_over(host, shapes, dataset.normalize(raw))
+            np.savez(Path(host.folder.name) / f"{index:06}.npz", *(handed[name] for name in shapes))
+        pictures = [feed for feed in feeds if reads_the_model and feed.std]  # else the host has normalised them
+        mean, std = ({feed.name: getattr(feed, key) for feed in pictures} or None for key in ("mean", "std"))
+        options = options.replace(dataset=host.folder.name if dataset else None, mean=mean, std=std)
+        options = options.replace(channel_mean_value=None)
     job = prepare(part, options)
-    if has_own_inputs and not dataset:
+    if not reads_the_model and not dataset:
         job.dataset.noise = _handed_over(host, shapes, samples_of(whole, 1)[0])
     job.stash[HOST_PARTS] = host
     return job

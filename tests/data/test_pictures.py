@@ -44,7 +44,7 @@ def test_sixteen_bits_become_bytes_or_stay(name, tmp_path):
 )
 def test_depths_keep_their_values_or_are_refused(name, dtype, tmp_path):
     Image.fromarray(stored := (RAMP * 4095).astype(dtype)).save(tmp_path / name)
-    for std in (1, 1000, 4095):
+    for std in (1, 10, 1000, 4095):
         np.testing.assert_array_equal(read(tmp_path, std=std), stored)
     with pytest.raises(rkpatch.UsageError, match=f"{name}: it has more than 8 bits, with values up to 4095"):
         read(tmp_path, std=255)
@@ -74,3 +74,8 @@ def test_linked_folders_are_searched_once(pictures, tmp_path):
         (root / link).symlink_to(target)
     inputs = [rkpatch.Variable("x", np.dtype(np.float32), (1, 3, 8, 8))]
     assert len(rkpatch.Dataset(inputs, rkpatch.Options(target="onnx", dataset=root))) == 8
+
+
+def test_a_pgm_of_twelve_bits_keeps_its_values(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 8 8 4095 " + (stored := (RAMP * 4095).astype(">u2")).tobytes())
+    np.testing.assert_array_equal(read(tmp_path, std=4095), stored)

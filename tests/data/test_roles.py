@@ -79,3 +79,9 @@ def test_numbers_for_pixels_up_to_one_are_refused(options, advice, pictures):
 def test_such_numbers_suit_arrays_of_floats(tmp_path):
     np.save(tmp_path / "x.npy", np.full((3, 16, 16), 0.25))
     assert "std 0.5" in roles("float[1,3,16,16] image", dataset=tmp_path, mean=0.5, std=0.5)["image"]
+
+
+def test_floats_beside_an_array_of_bytes_need_a_name(tmp_path):
+    np.savez(tmp_path / "a.npz", image=np.ones((3, 16, 16), np.uint8), state=np.full((3, 16, 16), -20.0))
+    with pytest.raises(rkpatch.UsageError, match="whether the input state"):
+        roles("float[1,3,16,16] image, float[1,3,16,16] state", std=255, dataset=tmp_path)

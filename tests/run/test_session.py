@@ -87,6 +87,8 @@ def test_a_model_with_nothing_to_undo_gets_no_metadata(tmp_path):
     ("change", "words"),
     [
         ({"ids": None}, "'ids' is missing"),
+        ({"ids": [[1], [2, 3]]}, "is no array"),
+        ({"ids": np.full((1, 6), "a")}, "takes numbers"),
         ({"other": 1}, "no input 'other'"),
         ({"ids": np.zeros((1, 7), int)}, r"takes the shape \[1, 6\], not \[1, 7\]"),
         ({"ids": np.full((1, 6), 0.5)}, "do not fit"),
@@ -153,3 +155,29 @@ def test_a_kit_runs_unquantized_and_states_its_layout(tmp_path_factory, shape, h
     (facts,) = json.loads(Path(f"{out}.kit/model.rknn.json").read_text())["inputs"]
     assert (facts["layout"], facts["shape"]) == (("NHWC", [1, 9, 8, 3]) if has_perm else ("NCHW", [1, 3, 9, 8]))
     assert_same(rkpatch.Session(out).run({"x": x}), original_outputs(model, {"x": x / np.float32(64)}))
+
+
+def test_the_host_part_of_another_model_is_refused(tmp_path):
+    applied(boxes_then_nms(), tmp_path, split=True)
+    applied(boxes_then_nms(most=5), tmp_path, "out.other", split=True)
+    with pytest.raises(rkpatch.UsageError, match=r"out.after.onnx is a part of another model"):
+        rkpatch.Session(tmp_path / "out.onnx").run({"x": pixels(1, 3, 16, 16)})
+
+
+def test_a_mean_and_std_are_not_lost_in_silence(pictures, tmp_path):
+    applied(detector(), tmp_path, std=255)
+    assert "takes normalised values" in rkpatch.apply(tmp_path / "out.onnx", target="rk3588").warnings[0]
+    with pytest.raises(rkpatch.UsageError, match="Give --mean, --std"):
+        rkpatch.apply(tmp_path / "out.onnx", target="rk3588", dataset=pictures)
+
+
+def test_an_input_for_the_host_alone_leaves_the_pixels_to_the_npu(tmp_path):
+    model, x = boxes_then_nms(), pixels(1, 3, 16, 16)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("least", onnx.TensorProto.FLOAT, [1]))
+    model.graph.node[-1].input.append("least")
+    rkpatch.build(model, tmp_path / "m.rknn", target="rv1126", split=True, std=255)
+    assert json.loads((tmp_path / "m.rknn.kit/model.rknn.json").read_text())["inputs"][0]["std"] == [255] * 3
+    feeds = {"x": x, "least": np.float32([0.1])}
+    assert_same(
+        rkpatch.Session(tmp_path / "m.rknn").run(feeds), original_outputs(model, feeds | {"x": x / np.float32(255)})
+    )

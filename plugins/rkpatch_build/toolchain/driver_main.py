@@ -36,6 +36,7 @@ def answer(start: Callable[[dict[str, Any]], Any]) -> None:
         with np.load("in.npz") as arrays:
             np.savez("out.npz", *getattr(simulator, method)(list(arrays.values()), *arguments))
         os.write(request["reply"], b".")
+    os.killpg(0, signal.SIGKILL)  # rkpatch is gone, so this process ends its own group
 
 
 def _serve_each(convert: Callable[[dict[str, Any]], None], tasks: list[dict[str, Any]]) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import select
 import shutil
+import signal
 import subprocess
 import tempfile
 import weakref
@@ -93,7 +95,7 @@ class _Child:
 
 
 def _end(process: subprocess.Popen[bytes], replies: int, folder: Path) -> None:
-    with process:
-        process.kill()
+    with process, contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)  # a toolkit may have started helpers
     os.close(replies)
     shutil.rmtree(folder, ignore_errors=True)

@@ -117,4 +117,4 @@ class Judge:
                 got = list(simulated.values())
             if [array.size for array in got] != [np.size(array) for array in wanted]:
                 raise OutputMismatch
-            yield got, wanted
+            yield [array.reshape(np.shape(like)) for array, like in zip(got, wanted)], wanted

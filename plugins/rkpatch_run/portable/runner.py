@@ -56,6 +56,8 @@ class Network:
         if self.batch == 1:
             return self._run_once(tensors)
         count = len(tensors[self.inputs[0]["name"]]) // self.inputs[0]["onnx_shape"][0]
+        if not count or any(len(tensors[x["name"]]) != count * x["onnx_shape"][0] for x in self.inputs):
+            raise RunError("Give every input the same number of samples, and at least one.")
         samples = {facts["name"]: np.split(tensors[facts["name"]], count) for facts in self.inputs}
         results = []
         for start in range(0, count, self.batch):
@@ -79,7 +81,7 @@ class Network:
             array = pixels if np.array_equal(pixels, array) else array
         if array.dtype != np.uint8 or facts["dtype"] != "uint8":
             array = array.astype(np.float32 if "float" in facts["onnx_dtype"] else facts["onnx_dtype"], copy=False)
-        if facts["layout"] == "NHWC" and facts.get("channel_axis") != 3:
+        if facts["layout"] == "NHWC" and facts.get("channel_axis") != array.ndim - 1:
             batch, height, width, channels = facts["shape"]
             array = array.reshape(batch, channels, height, width).transpose(0, 2, 3, 1)
         elif facts["layout"] == "NCHW" and facts.get("channel_axis") == 3:
@@ -128,7 +130,12 @@ class Plan:
         name, shape = facts["name"], facts["shape"]
         if name not in feeds:
             raise RunError(f"The input {name!r} is missing. It is {facts['dtype']}, of the shape {shape}.")
-        array = np.asarray(feeds[name])
+        try:
+            array = np.asarray(feeds[name])
+        except ValueError as error:
+            raise RunError(f"The input {name!r} is no array: {error}") from None
+        if array.dtype.kind in "OSUc" and facts["dtype"] != "object":
+            raise RunError(f"The input {name!r} takes numbers, not {array.dtype}.")
         if shape is not None:
             array = array[None] if array.ndim == len(shape) - 1 else array
             if array.ndim != len(shape) or any(size not in (None, has) for size, has in zip(shape, array.shape)):

@@ -42,7 +42,8 @@ class HostParts(Step):
     before: str | None  # the suffix of its file
     after: str | None
     pictures: dict[str, Any]  # the mean and the std of the model's inputs
-    handed_over: dict[str, list[int]]  # the shapes that the NPU's part takes; empty if it reads the model's own inputs
+    handed_over: dict[str, list[int]]  # the shapes that the NPU's part takes; empty if it takes raw pixels
+    digests: dict[str, str]  # by suffix; each file has its own in its metadata
 
     def __post_init__(self) -> None:
         self._sessions: dict[str, Any] = {}
@@ -65,7 +66,10 @@ class HostParts(Step):
             file = self.path.with_name(self.path.stem + suffix)
             if not file.is_file():
                 raise RunError(f"{file} is missing. It is a part of the model, so keep it beside {self.path.name}.")
-            self._sessions[suffix] = onnx_runtime(file)
+            session = onnx_runtime(file)
+            if session.get_modelmeta().custom_metadata_map.get("rkpatch_part") != self.digests.get(suffix):
+                raise RunError(f"{file} is a part of another model. Make {self.path.name} again, under another stem.")
+            self._sessions[suffix] = session
         session, floats = (
             self._sessions[suffix],
             {"tensor(float)": "f4", "tensor(float16)": "f2", "tensor(double)": "f8"},
