@@ -99,7 +99,9 @@ def _with_plain_names(task: Task) -> Task:
     pairs = zip(named.values(), graph.values())
     clipping = {plain.name: task.clipping[value.name] for value, plain in pairs if value.name in task.clipping}
     rkpatch.save(graph, task.folder / "plain.onnx")
-    return replace(task, graph=graph, model=task.folder / "plain.onnx", clipping=clipping)
+    names = {value.name: plain.name for value, plain in zip(named.values(), graph.values())}
+    states = {names[y]: names[x] for y, x in task.states.items()}
+    return replace(task, graph=graph, model=task.folder / "plain.onnx", clipping=clipping, states=states)
 
 
 def _unsigned(zero: np.ndarray) -> np.ndarray:
@@ -122,6 +124,7 @@ def _request(task: Task) -> dict[str, Any]:
         "quantize": quantizes
         and {**QUANTIZERS[task.precision], "algorithm": task.algorithm or "normal", **task.settings},
         "scale_edits": scale_edits(task.graph, task.clipping) if task.precision in ("uint8", "int8") else [],
+        "feedback": task.feedback,
         "packs": True,
     }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rkpatch_serving import serve
+from rkpatch_serving import fed_back, serve
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")  # TensorFlow reads these on import
 warnings.simplefilter("ignore", DeprecationWarning)
@@ -50,9 +50,13 @@ def read(task: Task, files: list[str]) -> dict[str, np.ndarray]:
 def run(net: Any, task: Task, trials: list[dict[str, Any]]) -> None:
     session = Inference(net)
     session.build_session()
+    outputs = None
     for number, trial in enumerate(trials, 1):
         announce(f"running {number}/{len(trials)}")
-        np.savez(trial["result"], *session.run_session(read(task, trial["inputs"]))[1])
+        sample = read(task, trial["inputs"])
+        inputs = fed_back(list(sample.values()), outputs, task["feedback"])
+        outputs = session.run_session(dict(zip(sample, inputs)))[1]
+        np.savez(trial["result"], *outputs)
 
 
 def quantize(net: Any, task: Task) -> None:

@@ -41,6 +41,7 @@ class Dataset:
         self._inputs, self.feeds = inputs, feeds_of(inputs, options, self._given_pictures, given_bytes)
         for feed in () if self.entries else self.feeds:
             feed.check_suits_bytes()
+        self.known_noise: Sample = {}  # for inputs that take only certain values, such as a length
         self._skips_other_shapes = options.extra.get(OTHER_SHAPES.name)
 
     @cached_property
@@ -100,7 +101,7 @@ class Dataset:
             if feed.std
             else _as_bounded(noise(value, seed, low), value)
             for feed, value in zip(self.feeds, self._inputs)
-        }
+        } | (self.known_noise if seed == 0 else {})
 
 
 def _as_bounded(array: np.ndarray, value: Value) -> np.ndarray:

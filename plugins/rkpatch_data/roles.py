@@ -35,7 +35,7 @@ def feeds_of(
 
     def feed_of(value: Value) -> Feed:
         name, numbers = value.name, means.get(value.name) or stds.get(value.name)
-        is_picture = value in axes and (numbers or name in given_pictures or _looks_like_a_picture(value, axes[value]))
+        is_picture = value in axes and (numbers or name in given_pictures or _is_plainly_a_picture(value, axes[value]))
         feed = Feed(name, value.shape, value.dtype, None, None, options.channel_order, options.resize, None)
         if numbers:
             feed = replace(feed, mean=means.get(name, (0.0,) * len(numbers)), std=stds.get(name, (1.0,) * len(numbers)))
@@ -69,11 +69,15 @@ def _axis_read_as_channels(value: Value) -> int | None:
 
 
 def _looks_like_a_picture(value: Value, axis: int) -> bool:
-    """By the model alone, so that no flag changes a picture's layout."""
     if value.rank != 4:
         return False
     is_large = min(size for index, size in enumerate(value.shape) if index not in (0, axis)) >= SMALLEST_SIDE
     return value.shape[axis] == 3 or (is_large and (axis == 1 or _axis_read_as_channels(value) == axis))
+
+
+def _is_plainly_a_picture(value: Value, axis: int) -> bool:
+    """By the model alone, so that no flag changes a picture's layout. Four heads of a cache are no RGBA."""
+    return _looks_like_a_picture(value, axis) and (value.shape[axis] == 3 or _axis_read_as_channels(value) == axis)
 
 
 def _receivers(axes: Mapping[Value, int], options: Options, given_pictures: Collection[str]) -> list[str]:

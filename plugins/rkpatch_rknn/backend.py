@@ -29,7 +29,7 @@ from rkpatch_build import (
     run_each,
     run_task,
 )
-from rkpatch_rknn import config, log_parser, tensors, zero_copy
+from rkpatch_rknn import config, log_parser, states, tensors, zero_copy
 from rkpatch_rknn.calibration_edits import calibration_edits
 from rkpatch_rknn.diagnoses import FAULTY_RULE
 
@@ -61,7 +61,7 @@ class Rknn2(Backend):
         return int(450e6 + max(6.5 * weight_bytes, calibrating))
 
     def compile(self, task: Task) -> Compiled:
-        adapted = zero_copy.adapt(task)
+        adapted = zero_copy.adapt(states.adapt(task))
         if task.is_prequantized:
             adapted = replace(adapted, graph=move_zero_points(adapted.graph, _off_centre))
         if adapted is not task:
@@ -158,6 +158,8 @@ def _request(task: Task) -> dict[str, Any]:
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",
         "edits": None,
+        "feedback": task.feedback,
+        "transposed": [index for index, y in enumerate(task.graph.outputs) if y.name in states.transposed(task)],
         "trials": [
             {"inputs": sample, "result": path}
             for variant, paths in zip(task.variants, task.results)

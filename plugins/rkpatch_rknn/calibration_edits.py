@@ -25,6 +25,7 @@ def calibration_edits(task: Task) -> dict[str, Any]:
     clipped = {value: task.clipping[value.name] for value in task.graph.values() if value.name in task.clipping}
     return {
         "owners": owners,
+        "states": dict(task.states),
         "raised": list(task.raised),
         "dtype": DTYPES.get(wide_precision(task.target) or ""),
         "clipping": {_with_bias(value.node).name: shares for value, shares in clipped.items() if value.producer},

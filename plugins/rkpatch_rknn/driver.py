@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 from rknn.api import RKNN
-from rkpatch_serving import serve
+from rkpatch_serving import fed_back, serve
 
 KEEP_SCALE = {"Reshape", "Transpose", "Split", "Slice", "exDataConvert"}
 
@@ -63,6 +63,7 @@ def calibrate(task: dict[str, Any]) -> list[str]:
     settings = yaml.load(path)
     graph = outline(f"{stem}.model")
     clipped = edit(settings, graph, task["edits"])
+    clipped |= share_ranges(settings["quantize_parameters"], graph, task["edits"]["states"])
     yaml.dump(settings, path)
     write_ranges(settings["quantize_parameters"], graph, clipped)
     gc.collect()
@@ -102,13 +103,35 @@ def edit(settings: dict[str, Any], graph: Any, edits: dict[str, Any]) -> set[str
     return set(clipped)
 
 
-def write_ranges(ranges: dict[str, Any], graph: Any, clipped: set[str]) -> None:
-    """`stored_as` gives the tensor that holds a graph input or output in integers."""
+def stored_as(graph: Any) -> dict[str, str]:
+    """The tensor that holds a graph input or output in integers."""
     outputs = {value.name for value in graph.output}
     pairs = ((node.input[0], node.output[0]) for node in graph.node if node.op_type == "exDataConvert")
-    stored_as = dict((after, before) if after in outputs else (before, after) for before, after in pairs)
+    return dict((after, before) if after in outputs else (before, after) for before, after in pairs)
+
+
+def share_ranges(ranges: dict[str, Any], graph: Any, states: dict[str, str]) -> set[str]:
+    """Give both ends of each state one range, and with them the tensors that only move their values."""
+    changed: set[str] = set()
+    moves = [
+        {*node.input, *node.output} & ranges.keys() for node in graph.node if node.op_type in KEEP_SCALE | {"Concat"}
+    ]
+    for ends in states.items():
+        group = set(ends)
+        while more := [names for names in moves if names & group and not names <= group]:
+            group = group.union(*more)
+        entries = [ranges[name] for name in group if ranges.get(name, {}).get("max")]
+        for end, extreme in (("min", min), ("max", max)) if entries else ():
+            widest = extreme(extreme(entry[end]) for entry in entries)
+            for entry in entries:
+                entry[end] = [widest] * len(entry[end])
+        changed |= group
+    return changed
+
+
+def write_ranges(ranges: dict[str, Any], graph: Any, clipped: set[str]) -> None:
     current = {name: {**entry, "scale": []} if name in clipped else entry for name, entry in ranges.items()}
-    Path("ranges.json").write_text(json.dumps({"stored_as": stored_as, "ranges": current}))
+    Path("ranges.json").write_text(json.dumps({"stored_as": stored_as(graph), "ranges": current}))
 
 
 def owner(name: str, owners: dict[str, str]) -> str | None:
@@ -135,12 +158,15 @@ def convert(task: dict[str, Any]) -> None:
     rknn = build(task)
     must(rknn.export_rknn(task["output"]), "export_rknn")
     must(rknn.init_runtime(), "init_runtime")
+    outputs, copies = None, task["batch_size"] or 1
     for number, trial in enumerate(task["trials"], 1):
         print(f"I Simulating : {number}/{len(task['trials'])}")
-        copies = task["batch_size"] or 1
-        inputs = [np.concatenate([x] * copies) if copies > 1 else x for x in map(np.load, trial["inputs"])]
-        outputs = rknn.inference(inputs, data_format=["nchw"] * len(inputs))
-        np.savez(trial["result"], *(y[: len(y) // copies] if copies > 1 else y for y in outputs))
+        inputs = fed_back(list(map(np.load, trial["inputs"])), outputs, task["feedback"])
+        batch = [np.concatenate([x] * copies) if copies > 1 else x for x in inputs]
+        outputs = [y[: len(y) // copies] if copies > 1 else y for y in rknn.inference(batch, ["nchw"] * len(batch))]
+        for index in task["transposed"]:
+            outputs[index] = outputs[index].transpose(0, 3, 1, 2)
+        np.savez(trial["result"], *outputs)
     if task["analysis"]:
         with contextlib.suppress(Exception):  # the page then has an estimate
             rknn.accuracy_analysis(task["trials"][0]["inputs"], output_dir=task["analysis"])

@@ -12,7 +12,7 @@ import numpy as np
 from rkpatch import RESHAPES, Value
 from rkpatch_build import TO_CHANNELS_LAST, Task
 from rkpatch_data import Feed
-from rkpatch_rknn import config, zero_copy
+from rkpatch_rknn import config, states, zero_copy
 from rkpatch_rknn.log_parser import Stored
 
 Facts = dict[str, Any]
@@ -59,6 +59,8 @@ def _output(task: Task, value: Value, stored: Stored) -> Facts:
     facts["shape"] = shape = _batched(task, value.shape)
     if zero_copy.is_needed(task):
         facts |= {"layout": "NHWC", "shape": _channels_last(shape)}
+    if value.name in states.transposed(task):
+        return facts | {"layout": "NHWC", "transposed": True}
     if (group := stored.channel_group) and value.rank == 4:
         facts["nc1hwc2_shape"] = [shape[0], math.ceil(shape[1] / group), *shape[2:], group]
     return facts

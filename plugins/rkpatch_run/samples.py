@@ -71,10 +71,12 @@ def noise_for(plan: Plan) -> Sample:
     """Pixels, floats from -1 to 1, and ones for integers, which are valid as an index, a length and a mask."""
     rng, sample = np.random.default_rng(0), {}
     passed = {facts["name"]: facts.get("dtype") for facts in plan.network.inputs}
-    for feed in feeds_of(plan):
-        shape = [size or 1 for size in feed.shape]
+    for feed, facts in zip(feeds_of(plan), (x for x in plan.inputs if x["shape"] is not None)):
+        shape = facts.get("example_shape") or [size or 1 for size in feed.shape]
         takes_bytes = passed.get(feed.name) == "uint8" and plan.network.manifest["normalized_by"] == "the model"
-        if feed.std or feed.dtype == np.uint8 or takes_bytes:
+        if "example" in facts:
+            sample[feed.name] = np.array(facts["example"], feed.dtype)
+        elif feed.std or feed.dtype == np.uint8 or takes_bytes:
             sample[feed.name] = rng.integers(0, 256, shape, np.uint8)
         else:
             sample[feed.name] = np.asarray(

@@ -16,6 +16,7 @@ def ask_for_shapes(missing: Mapping[Value, PartialShape], symbols: Collection[ob
     """`missing` has None for each size that is not known. Each of the `symbols` is one size in all inputs."""
     needed = _needed(missing, symbols)
     sentences = [f"The input shapes are dynamic: {terminal.some([_describe(v, missing[v]) for v in needed])}."]
+    sentences.append("To serve every length up to N, pass --max-length N.")
     if others := len(missing) - len(needed):
         sentences.append(f"The other dynamic inputs ({others}) share these dimension names, and need no flag.")
     if len(needed) <= MOST_FLAGS:

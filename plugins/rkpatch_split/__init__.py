@@ -4,10 +4,34 @@ import rkpatch
 from rkpatch import Companion, Graph, Job, Options
 from rkpatch_split.advice import advise_cut
 from rkpatch_split.files import AFTER, BEFORE, PLAN, companions
-from rkpatch_split.parts import Prepare, host_parts_of, prepare_npu_part
+from rkpatch_split.partition import Partition, excerpt, host_nodes, partition
+from rkpatch_split.parts import (
+    HostParts,
+    Prepare,
+    adopt_part,
+    host_parts,
+    host_parts_of,
+    observe,
+    prepare_npu_part,
+    run_part,
+)
 from rkpatch_split.verification import verify_parts
 
-__all__ = ["AFTER", "BEFORE", "PLAN", "host_parts_of"]
+__all__ = [
+    "AFTER",
+    "BEFORE",
+    "PLAN",
+    "HostParts",
+    "Partition",
+    "adopt_part",
+    "excerpt",
+    "host_nodes",
+    "host_parts",
+    "host_parts_of",
+    "observe",
+    "partition",
+    "run_part",
+]
 
 
 @rkpatch.hookimpl

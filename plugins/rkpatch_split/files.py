@@ -33,6 +33,8 @@ def companions(job: Job) -> list[Companion]:
         ],
         "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
     }
+    if "lengths" in job.report.extra:
+        plan["lengths"] = job.report.extra["lengths"]
     text = json.dumps(plan, indent=2)
     return [Companion(BEFORE, host.before), Companion(AFTER, host.after), Companion(PLAN, text, is_needed=True)]
 

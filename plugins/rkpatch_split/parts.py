@@ -25,6 +25,9 @@ class HostParts:
     before: Graph | None
     after: Graph | None
     has_fitted_sizes: bool
+    # For a part that takes other sizes than its own: the samples to verify on, and how it is run on one, if it can be.
+    samples: Sequence[Sample] = ()
+    fit: Callable[[Sample, Callable[[Sample], Sample]], Sample | None] | None = None
     # For the samples of the NPU's part, which must last as long as its job.
     folder: tempfile.TemporaryDirectory[str] = field(
         default_factory=lambda: tempfile.TemporaryDirectory("", "rkpatch-")
@@ -52,7 +55,7 @@ def prepare_npu_part(graph: Graph, options: Options, prepare: Prepare) -> Job:
 
     unlimited = unsplit.replace(target="onnx", toolkit_version=None, opset=None, precision=None)
     whole = rkpatch.fit(prepare(graph.copy(), unlimited.replace(force=(), batch_agnostic=False)))
-    seen = _observe(whole.graph, samples_of(whole, 1)[0])
+    seen = observe(whole.graph, samples_of(whole, 1)[0])
     blocked = {obstacle.node for obstacle in trial.report.obstacles if obstacle.blocks}
     found = partition(whole.graph, host_nodes(whole.graph, blocked), {v: array.shape for v, array in seen.items()})
     if found is None:
@@ -63,14 +66,18 @@ def prepare_npu_part(graph: Graph, options: Options, prepare: Prepare) -> Job:
     for value, array in seen.items():  # a model states the type and the rank of its inputs and outputs
         value.known_dtype, value.known_shape = array.dtype, value.known_shape or (None,) * array.ndim
     shapes = {value.name: options.input_shape.get(value.name, seen[value].shape) for value in found.inputs}
-    job = _prepare_part(
-        _host_parts(whole, found), _npu_part(whole.graph, found, shapes, seen), options, shapes, prepare
-    )
-    _describe(job.report, whole.report, found)
+    host = host_parts(whole, found)
+    job = _prepare_part(host, _npu_part(whole.graph, found, shapes, seen), options, shapes, prepare)
+    adopt_part(job, host, found)
+    if open_inputs := [value for value in found.inputs if not value.is_static]:
+        job.report.warnings.append(
+            f"The sizes of {_names(open_inputs)} depend on the data, and the NPU's part is right only for the sizes "
+            "that it has now. Pass --max-length N to make it right for every size up to N."
+        )
     return job
 
 
-def _host_parts(whole: Job, found: Partition) -> HostParts:
+def host_parts(whole: Job, found: Partition) -> HostParts:
     graph = whole.graph
     handed_over = [value for value in found.inputs if value.producer]
     first = rkpatch.upstream(handed_over)
@@ -120,29 +127,25 @@ def _prepare_part(host: HostParts, part: Graph, options: Options, shapes: Shapes
     job = prepare(part, options)
     if not reads_the_model and not dataset:
         job.dataset.noise = _handed_over(host, shapes, samples_of(whole, 1)[0])
-    job.stash[HOST_PARTS] = host
     return job
 
 
-def _describe(report: rkpatch.Report, whole: rkpatch.Report, found: Partition) -> None:
+def adopt_part(job: Job, host: HostParts, found: Partition) -> None:
+    """Make the job of the NPU's part stand for the whole model."""
+    job.stash[HOST_PARTS], report, whole = host, job.report, host.whole.report
     report.opset_before, report.nodes_before = whole.opset_before, whole.nodes_before
-    report.extra["taken_for"] = whole.extra["taken_for"]
+    report.extra["taken_for"] = {feed.name: feed.describe() for feed in dataset_of(host.whole).feeds}
     extent = (
         f"the NPU's part, {found.share:.0%} of the work, goes from {_names(found.inputs)} to {_names(found.outputs)}"
     )
     report.interface[:0] = [*whole.interface, extent]
-    if open_inputs := [value for value in found.inputs if not value.is_static]:
-        report.warnings.append(
-            f"The sizes of {_names(open_inputs)} depend on the data, and are fixed in the NPU's part: "
-            "the host must pad them, or feed them in pieces. --input-shape chooses other sizes."
-        )
 
 
 def samples_of(job: Job, most: int) -> list[Sample]:
     return list(job.dataset.samples(most)) or [job.dataset.normalize(job.noise)]
 
 
-def _observe(graph: Graph, sample: Sample) -> dict[Value, np.ndarray]:
+def observe(graph: Graph, sample: Sample) -> dict[Value, np.ndarray]:
     """Each tensor for one sample. Of a large one, only the type and the shape are kept."""
     values = [value for value in graph.values() if not value.is_constant]
     try:

@@ -23,11 +23,10 @@ def verify_parts(job: Job) -> bool:
         why = f"the model is not verified before it is split: {verification.detail}"
         job.report.obstacles.append(Obstacle("(model)", "", Severity.BLOCKER, why, advice=whole.report.next_step))
         return False
-    for sample in samples_of(whole, SAMPLES_FOR_SIZES if host.has_fitted_sizes else SAMPLES):
+    for sample in host.samples or samples_of(whole, SAMPLES_FOR_SIZES if host.has_fitted_sizes else SAMPLES):
         known = sample | run_part(host.before, sample)
-        if all(known[value.name].shape == value.shape for value in job.graph.inputs):
-            wanted = run_part(whole.original, sample)
-            errors.append(error := _error(_finish(host, job.graph, job.report.split_outputs, known), wanted))
+        if got := _finish(host, job.graph, job.report.split_outputs, known):
+            errors.append(error := _error(got, run_part(whole.original, sample)))
             if error > TOLERANCE:  # simplification and the rules are verified as in any model, which leaves the cut
                 is_right &= _error(_finish(host, job.original, {}, known), run_part(whole.graph, sample)) <= TOLERANCE
     if not errors:
@@ -45,7 +44,14 @@ def _error(got: Sample, wanted: Sample) -> float:
 
 
 def _finish(host: HostParts, part: Graph, split_outputs: Mapping[str, SplitOutput], known: Sample) -> Sample:
-    """Go on from the host's first part to the model's outputs."""
-    known = known | run_part(part, known)
-    known |= {name: split.join(known) for name, split in split_outputs.items()}
-    return known | run_part(host.after, known)
+    """Go on from the host's first part to the model's outputs. Empty if the NPU's part does not take the sample."""
+
+    def run(tensors: Sample) -> Sample:
+        results = run_part(part, tensors)
+        return results | {name: split.join(results) for name, split in split_outputs.items()}
+
+    if host.fit:
+        results = host.fit(known, run)
+    else:
+        results = run(known) if all(known[value.name].shape == value.shape for value in part.inputs) else None
+    return {} if results is None else known | results | run_part(host.after, known | results)

@@ -81,6 +81,14 @@ class Task:
     # By tensor: the share to keep of the lowest and of the highest value that calibration finds.
     clipping: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     is_prequantized: bool = False  # whether the model has scales of its own, and needs no calibration
+    states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs feeds
+    is_closed_loop: bool = False  # whether each trial gets the states of the one before, unless its own are zero
+
+    @property
+    def feedback(self) -> list[tuple[int, int]]:
+        """In a closed loop, the position of each state's output and input, for `rkpatch_serving.fed_back`."""
+        inputs, outputs = ([value.name for value in side] for side in (self.graph.inputs, self.graph.outputs))
+        return [(outputs.index(y), inputs.index(x)) for y, x in self.states.items() if self.is_closed_loop]
 
     @property
     def results(self) -> list[list[Path]]:

@@ -38,6 +38,7 @@ def manifest(
         "inputs": [describe("inputs", index) | preparation_of(feed) for index, feed in enumerate(feeds_of(job))],
         "outputs": [describe("outputs", index) for index in range(len(job.graph.outputs))],
         "split_outputs": {name: dataclasses.asdict(split) for name, split in job.report.split_outputs.items()},
+        "states": job.report.extra.get("states", {}),
         "changes": job.report.interface,
         "compiler_settings": compiled.settings,
         "precision_shares": built.precision_shares,

@@ -82,10 +82,17 @@ class Compilation:
             measures_layers=self.options.measure_layers and calibrates,
             clipping=attempt.clipping,
             is_prequantized=attempt.is_prequantized,
+            states=_states_in(graph, self.jobs[0]),
+            is_closed_loop=self.jobs[0].report.extra.get("closed_loop", False),
         )
         compiled = self.backend.compile(task)
         compiled.source += model_files
         return compiled
+
+
+def _states_in(graph: Graph, job: Job) -> dict[str, str]:
+    inputs, outputs = ({value.name for value in side} for side in (graph.inputs, graph.outputs))
+    return {y: x for y, x in job.report.extra.get("states", {}).items() if y in outputs and x in inputs}
 
 
 class Hooks:
@@ -93,6 +100,11 @@ class Hooks:
     @rkpatch.hookspec
     def rkpatch_check_build(config: Configuration) -> None:
         """Before a build's slow work: raise `UsageError` for options that do not suit the target or the backend."""
+
+    @staticmethod
+    @rkpatch.hookspec(firstresult=True)
+    def rkpatch_variants(graph: Graph, options: Options) -> Sequence[Mapping[str, Any]] | None:
+        """For a model that is several in one: the changes to the options that select each. Each gets its own file."""
 
     @staticmethod
     @rkpatch.hookspec(firstresult=True)

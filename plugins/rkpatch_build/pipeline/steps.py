@@ -24,6 +24,8 @@ from rkpatch_build.pipeline.configuration import Configuration, configure
 from rkpatch_build.pipeline.dynamic_shapes import shared_graph
 from rkpatch_build.toolchain import memory
 
+LONGEST_LABEL = 80  # in a file's name
+
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -107,7 +109,8 @@ def _patch(
     options = config.options.replace(
         precision=config.precision, skip=skip, dataset_has_other_shapes=len(shape_sets) > 1
     )
-    options_by_shape = (options.replace(input_shape=shapes) for shapes in shape_sets)
+    variants = config.registry.hook.rkpatch_variants(graph=rkpatch.load(model), options=options) or [{}]
+    options_by_shape = (options.replace(input_shape=shapes, **changes) for changes in variants for shapes in shape_sets)
     return [
         rkpatch.patch(model, each, progress, registry=config.registry, target=config.target)
         for each in options_by_shape
@@ -138,13 +141,17 @@ def _plan_files(config: Configuration, jobs: Sequence[Job], path: Path, report: 
         why = f"{config.target.name} has no dynamic shapes"
     elif any(map(_has_further_parts, jobs)):
         why = "each has its own parts for the host"
+    elif len({tuple(value.name for value in job.graph.inputs) for job in jobs}) > 1 or "lengths" in report.extra:
+        why = "they are different graphs"
     elif graph := shared_graph(jobs):
         report.notes.append(f"one dynamic model serves all {len(jobs)} sets of input shapes")
         return [PlannedFile(path, graph, jobs)]
     else:
         why = "no single patched graph is correct for all of them"
     report.notes.append(f"each set of input shapes gets its own file, since {why}")
-    labels = ("_".join("x".join(map(str, value.shape)) for value in job.graph.inputs) for job in jobs)
+    labels = ["_".join("x".join(map(str, value.shape)) for value in job.graph.inputs) for job in jobs]
+    if len(set(labels)) < len(labels) or max(map(len, labels)) > LONGEST_LABEL:
+        labels = [str(number) for number in range(1, len(jobs) + 1)]
     return [PlannedFile(path.with_stem(f"{path.stem}_{label}"), job.graph, [job]) for job, label in zip(jobs, labels)]
 
 

@@ -25,6 +25,14 @@ def serve(convert: Callable[[dict[str, Any]], None]) -> None:
         convert(request)
 
 
+def fed_back(inputs: list[Any], outputs: list[Any] | None, feedback: list[list[int]]) -> list[Any]:
+    """A trial's inputs with the states of the trial before. One whose own states are all zero starts a sequence."""
+    if outputs is not None and any(inputs[x].any() for _, x in feedback):
+        for y, x in feedback:
+            inputs[x] = outputs[y].reshape(inputs[x].shape).astype(inputs[x].dtype)
+    return inputs
+
+
 def answer(start: Callable[[dict[str, Any]], Any]) -> None:
     """Serve a simulator. `start` is given the manifest, and each line of the input calls a method of its result."""
     import numpy as np

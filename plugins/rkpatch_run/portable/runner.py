@@ -89,9 +89,11 @@ class Network:
         return np.ascontiguousarray(array).reshape(facts["shape"])
 
     def _as_in_onnx(self, array: Any, facts: Mapping[str, Any]) -> Any:
-        """A runtime for Python gives every output in ONNX's order, and mostly as float32."""
+        """A runtime for Python gives outputs in the compiled graph's order, and mostly as float32."""
         if "layout" not in facts:
             return array
+        if facts.get("transposed"):  # a state, which comes as its input takes it
+            array = array.reshape(facts["shape"]).transpose(0, 3, 1, 2)
         if array.dtype.kind == "f" and "float" not in facts["onnx_dtype"]:
             array = array.round()
         shape = facts["onnx_shape"] if self.batch == 1 else [-1, *facts["onnx_shape"][1:]]
@@ -103,6 +105,7 @@ class Plan:
 
     def __init__(self, facts: Mapping[str, Any], network: Network, path: Path) -> None:
         self.inputs, self.outputs, self.constants = facts["inputs"], facts["outputs"], facts["constants"]
+        self.states = facts.get("states", {})
         self.network, self.steps = network, [self._step(dict(fields), path) for fields in facts["steps"]]
 
     def _step(self, fields: dict[str, Any], path: Path) -> Step:
@@ -128,6 +131,8 @@ class Plan:
 
     def _array(self, feeds: Mapping[str, Any], facts: Mapping[str, Any]) -> np.ndarray:
         name, shape = facts["name"], facts["shape"]
+        if name not in feeds and "start_shape" in facts:
+            return np.zeros(facts["start_shape"], facts["dtype"])
         if name not in feeds:
             raise RunError(f"The input {name!r} is missing. It is {facts['dtype']}, of the shape {shape}.")
         try:
@@ -161,6 +166,7 @@ class Runner:
 
     def __init__(self, path: str | Path) -> None:
         path, self.plans = Path(path), []
+        self.states: dict[str, Any] = {}  # by the input that each feeds
         index = path.with_name(path.name + ".shapes.json")
         names = json.loads(index.read_bytes())["files"] if index.exists() else [path.name]
         self.files, self.runtimes = [path.with_name(name) for name in names], []
@@ -168,6 +174,7 @@ class Runner:
             manifest, runtime = self.open(file)
             self.runtimes.append(runtime)
             self.plans += [Plan(x, Network(manifest, n, runtime), file) for n, x in enumerate(manifest["plans"])]
+            self.files += [file.with_name(file.stem + x["beside"]) for x in manifest["plans"] if "beside" in x]
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -179,14 +186,20 @@ class Runner:
         raise NotImplementedError
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """The original's outputs by name, for its inputs by name."""
-        plan, tensors = self.choose(feeds)
-        return plan.run(tensors)
+        """The original's outputs by name, for its inputs by name. A state that is left out is the last run's."""
+        plan, tensors = self.choose({**self.states, **feeds})
+        outputs = plan.run(tensors)
+        self.states.update({x: outputs[y].copy("K") for y, x in plan.states.items() if outputs[y].size})
+        return outputs
+
+    def reset(self) -> None:
+        """Start a new sequence: states are zero again, and caches empty."""
+        self.states = {}
 
     def choose(self, feeds: Mapping[str, Any]) -> tuple[Plan, dict[str, Any]]:
-        """The first plan that takes these inputs."""
+        """The plan that takes these inputs, and has the fewest open sizes."""
         refusals = []
-        for plan in self.plans:
+        for plan in sorted(self.plans, key=lambda plan: sum((x["shape"] or []).count(None) for x in plan.inputs)):
             try:
                 return plan, plan.checked(feeds)
             except RunError as error:

@@ -1,0 +1,67 @@
+"""Lengths, caches and states on a chip with static shapes."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import rkpatch
+from rkpatch import Graph, Job, Options
+from rkpatch_data import Dataset
+from rkpatch_sequence import merged_decoder
+from rkpatch_sequence.flags import FLAGS
+from rkpatch_sequence.passes import choose_largest_shapes, pad_open_axes
+from rkpatch_sequence.plan import add_to_plan
+from rkpatch_sequence.sequence import SEQUENCE
+from rkpatch_sequence.split_parts import prepare_padded_part
+
+
+@rkpatch.hookimpl
+def rkpatch_flags() -> list[rkpatch.Flag]:
+    return FLAGS
+
+
+@rkpatch.hookimpl
+def rkpatch_configure(options: Options) -> dict[str, Any] | None:
+    return {"split": False, "splits_at_length": True} if options.extra.get("split") and options.max_length else None
+
+
+@rkpatch.hookimpl
+def rkpatch_prepare(graph: Graph, options: Options, prepare: Callable[[Graph, Options], Job]) -> Job | None:
+    if merged_decoder.variants(graph, options):
+        return merged_decoder.prepare_both(graph, options, prepare)
+    return prepare_padded_part(graph, options, prepare) if options.splits_at_length else None
+
+
+@rkpatch.hookimpl
+def rkpatch_variants(graph: Graph, options: Options) -> list[dict[str, Any]] | None:
+    return merged_decoder.variants(graph, options) or None
+
+
+@rkpatch.hookimpl(tryfirst=True)  # before the shapes are pinned
+def rkpatch_passes() -> list[rkpatch.Pass]:
+    return [choose_largest_shapes]
+
+
+@rkpatch.hookimpl(specname="rkpatch_passes", trylast=True)
+def rkpatch_passes_after_pinning() -> list[rkpatch.Pass]:
+    return [pad_open_axes]
+
+
+@rkpatch.hookimpl(wrapper=True)
+def rkpatch_dataset(options: Options) -> Generator[None, Any, Any]:
+    dataset = yield
+    if isinstance(dataset, Dataset) and options.extra.get("known_noise"):
+        dataset.known_noise = options.known_noise
+    return dataset
+
+
+@rkpatch.hookimpl
+def rkpatch_plan(job: Job, plan: dict[str, Any]) -> None:
+    if SEQUENCE in job.stash:
+        add_to_plan(plan, job.stash[SEQUENCE])
+    if merged_decoder.PROMPT in job.stash:
+        plan["beside"] = merged_decoder.SUFFIX
+
+
+@rkpatch.hookimpl
+def rkpatch_companions(job: Job) -> list[rkpatch.Companion]:
+    return merged_decoder.companions(job) if merged_decoder.PROMPT in job.stash else []
