@@ -13,7 +13,12 @@ from rkpatch_rknn.backend import Rknn2
 from rkpatch_rknn.config import BATCH_SIZE
 from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
 from rkpatch_rknn.file_size import folded_time, long_kernel, repack_tall_inputs, tall_input
-from rkpatch_rknn.inputs_outputs import drop_unused_inputs, fold_products_with_zero, name_passed_inputs
+from rkpatch_rknn.inputs_outputs import (
+    drop_unused_inputs,
+    fold_products_with_zero,
+    give_scalars_an_axis,
+    name_passed_inputs,
+)
 from rkpatch_rknn.toolkit1_backend import Rknn1
 
 
@@ -54,7 +59,7 @@ def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [fold_products_with_zero, name_passed_inputs, drop_unused_inputs, repack_tall_inputs]
+    return [fold_products_with_zero, name_passed_inputs, drop_unused_inputs, give_scalars_an_axis, repack_tall_inputs]
 
 
 @functools.cache

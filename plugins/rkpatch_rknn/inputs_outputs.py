@@ -1,8 +1,23 @@
-"""Graph inputs and outputs that rknn-toolkit2 drops silently, which changes the positions of the others."""
+"""Graph inputs and outputs that rknn-toolkit2 fails on, or drops silently, which moves the others."""
 
 from __future__ import annotations
 
-from rkpatch import Builder, Job, Node, SplitOutput, Stage, Variable, absorbs_nan, bounds, graph_pass, replace
+import numpy as np
+
+from rkpatch import (
+    ELEMENTWISE,
+    Builder,
+    Job,
+    Node,
+    SplitOutput,
+    Stage,
+    Variable,
+    absorbs_nan,
+    bounds,
+    graph_pass,
+    redirect,
+    replace,
+)
 from rkpatch_rknn.backend import Rknn2
 
 SMALL = 4096  # elements up to which a weight is read to see whether it is zero
@@ -31,6 +46,19 @@ def drop_unused_inputs(job: Job) -> bool:
         job.graph.inputs.remove(value)
         job.report.interface.append(f"input {value.name} is removed: nothing reads it, and the compiler would drop it")
     return bool(unused)
+
+
+@graph_pass(Stage.FINISH)
+def give_scalars_an_axis(job: Job) -> bool:
+    """The simulator fails on an input with no axis."""
+    scalars = [x for x in job.graph.inputs if job.target.toolchain == Rknn2.name and x.readers and not x.rank]
+    for x in (x for x in scalars if not x.is_output):
+        needs_scalar = [node for node in x.readers if node.op not in ELEMENTWISE or not node.output.known_shape]
+        x.known_shape = (1,)
+        if needs_scalar:
+            redirect(x, Builder(job.graph, needs_scalar[0]).Reshape(x, np.zeros(0, np.int64)), needs_scalar)
+        job.report.interface.append(f"input {x.name}: [] is now [1]")
+    return bool(scalars)
 
 
 @graph_pass(Stage.FINISH)

@@ -14,6 +14,7 @@ from rkpatch import (
     Obstacle,
     Severity,
     Stage,
+    Unfit,
     UsageError,
     Value,
     graph_pass,
@@ -22,7 +23,7 @@ from rkpatch import (
 )
 from rkpatch_sequence import branches, calibration, long_inputs
 from rkpatch_sequence.counters import decides_shapes, find_counters
-from rkpatch_sequence.open_axes import OpenAxes, find_open_axes, tie_lengths
+from rkpatch_sequence.open_axes import OpenAxes, find_open_axes
 from rkpatch_sequence.padding.padder import Unpaddable
 from rkpatch_sequence.portable.steps import Pieces, Prompt
 from rkpatch_sequence.probes import Probe, lengths_at, run_probes, sample_at
@@ -94,19 +95,22 @@ def pad_open_axes(job: Draft) -> bool:
         try:
             model = _pad(job, sequence)
         except Unpaddable as failure:
-            log.debug("%s is not padded: %s", failure.node, failure.why)
             if axes.inputs:
-                why = f"{failure.node.kind} cannot be made right for every length: {failure.why}"
-                job.report.obstacles.append(
-                    Obstacle(failure.node.origin, failure.node.kind, Severity.BLOCKER, why, advice=ADVICE)
-                )
-                job.options, sequence.states = job.options.replace(dataset=None), {}
-                return False
+                raise _refusal(job, failure) from failure
+            log.debug("%s is not padded: %s", failure.node, failure.why)
     calibration.settle_states(job, sequence, model)
     calibration.convert_datasets(job, sequence, original, model)
     if model:
         job.graph = model.graph
     return model is not None
+
+
+def _refusal(job: Draft, failure: Unpaddable) -> Unfit:
+    report, node = job.report, failure.node
+    why = f"{node.kind} cannot be made right for every length: {failure.why}"
+    report.obstacles.append(Obstacle(node.origin, node.kind, Severity.BLOCKER, why, advice=ADVICE))
+    report.verdict = f"The model cannot be padded at {node.origin}."
+    return Unfit(report)
 
 
 def _is_offset(graph: Graph, value: Value) -> bool:
@@ -155,7 +159,7 @@ def _probe(graph: Graph, axes: OpenAxes) -> list[Probe]:
         is_apart = False
     if not is_apart:  # some exporters give each axis a name of its own
         axes.limits = limits
-        tie_lengths(axes)
+        axes.tie_lengths()
         probes = run_probes(graph, axes)
     while branches.inline(graph, decision):
         probes = run_probes(graph, axes)

@@ -10,6 +10,7 @@ import onnx
 from rkpatch.errors import UsageError, summarize
 from rkpatch.ir import protos
 from rkpatch.ir.nodes import Node, Value
+from rkpatch.ir.op_kinds import COMPARISONS
 from rkpatch.ir.tensors import LARGE
 from rkpatch.opsets import versions
 from rkpatch.runtime import execution
@@ -106,7 +107,7 @@ def _shapes_decide_shapes(node: Node) -> bool:
     """Whether the outputs' shapes are fixed although ONNX's inference does not find them, as for function operators."""
     has_body = protos.definition(node) is not None
     is_data = (v.is_constant or (v.is_static and v.dtype.kind == "f" and v.rank > 1) for v in node.reads)
-    return (has_body or node.opset < 7 or node.op in WEAKLY_INFERRED) and all(is_data)
+    return node.op in COMPARISONS or ((has_body or node.opset < 7 or node.op in WEAKLY_INFERRED) and all(is_data))
 
 
 def _infer_by_running(node: Node) -> bool:

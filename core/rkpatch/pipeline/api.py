@@ -27,7 +27,11 @@ def check(model: ModelSource, *, progress: Progress = lambda _: None, **options:
     """
 
     def work(chosen: Options) -> Report:
-        job = patch(model, chosen, progress)
+        try:
+            job = patch(model, chosen, progress)
+        except Unfit as failure:  # a pass has found that there is nothing to go on with
+            failure.report.command = "check"
+            return failure.report
         report = job.report
         report.command, report.graph = "check", None
         has_blockers = any(obstacle.severity is Severity.BLOCKER for obstacle in report.obstacles)

@@ -9,6 +9,7 @@ import onnx_graphsurgeon as gs
 from rkpatch.errors import UsageError, describe
 from rkpatch.job.job import Draft
 from rkpatch.job.passes import Pass, Stage
+from rkpatch.job.report import Unfit
 from rkpatch.opsets import inference
 
 log = logging.getLogger("rkpatch")
@@ -26,7 +27,7 @@ def run_pass(item: Pass, job: Draft) -> bool:
             job.graph = result
         if changed := result is not False:
             job.graph.sort()
-    except UsageError:
+    except (UsageError, Unfit):
         raise
     except (Exception, SystemExit) as error:
         if item.stage is Stage.INTERFACE and isinstance(error, inference.InvalidNode):

@@ -20,9 +20,9 @@ TO_CHANNELS_LAST = (0, 2, 3, 1)  # the permutation from NCHW to NHWC
 
 
 def feeds_of(job: Job) -> list[Feed]:
-    """Those of the patched model, whose inputs may be fewer than the original's, or of another type."""
+    """Those of the patched model, whose inputs may be fewer than the original's, or of another type or rank."""
     feeds = {feed.name: feed for feed in dataset_of(job).feeds}
-    return [dataclasses.replace(feeds[value.name], dtype=value.dtype) for value in job.graph.inputs]
+    return [dataclasses.replace(feeds[value.name], dtype=value.dtype, shape=value.shape) for value in job.graph.inputs]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _write_samples(job: Job, samples: SampleSets, folder: Path, is_adapted: bool
         job.progress(f"Preparing sample {index + 1} of {count + (len(samples.trials) or 1)}")
         files.append([folder / f"{index}_{position}.npy" for position in range(len(feeds))])
         for feed, path in zip(feeds, files[index]):
-            array = sample[feed.name]
+            array = sample[feed.name].reshape(feed.shape)
             array = array.transpose(TO_CHANNELS_FIRST) if is_adapted and feed.channel_axis == 3 else array
             is_picture = array.dtype == np.uint8 and feed.dtype.kind == "f"
             np.save(path, np.ascontiguousarray(array if is_picture else array.astype(feed.dtype)).reshape(array.shape))

@@ -10,6 +10,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.indexing import pick
 from rkpatch_ops.helpers.layout import narrow, padded_slice, reshape, resized, transpose
+from rkpatch_ops.helpers.npu_sizes import LONG_AXIS, WINDOW_ELEMENTS
 from rkpatch_ops.helpers.polyphase import channels_to_phases, phases_to_channels
 from rkpatch_ops.helpers.sliding_window import Span, attributes, require_planar, spans, transposed_spans
 
@@ -87,6 +88,24 @@ def pad_before_convolution(op: Builder, node: Node) -> Value | None:
         return None
     bare = [span._replace(before=0, after=0) for span in window]
     return op.like(node, _padded(op, node.inputs[0], window), **attributes(bare))
+
+
+@rule("Conv")
+def conv_by_input_channels(op: Builder, node: Node) -> Value | None:
+    """A sum of Convs over a few input channels each, for a window that is too large for the NPU's buffer."""
+    require_planar(node)
+    (x, w, *_), reach = node.inputs, spans(node)[-1].reach
+    group, channels = max(WINDOW_ELEMENTS // reach // 8, 1) * 8, x.shape[1]
+    if node.arg("group") > 1 or channels <= group or x.shape[-1] * w.shape[-1] <= LONG_AXIS:
+        return None
+    require(channels <= group * MAX_PIECES, f"it would take more than {MAX_PIECES} pieces")
+    terms = []
+    for first in range(0, channels, group):
+        last = min(first + group, channels)
+        picker = np.eye(channels, dtype=x.dtype)[first:last].reshape(last - first, channels, *[1] * (x.rank - 2))
+        part = op.Conv(x, picker) if x.shape[-1] > LONG_AXIS else narrow(op, x, 1, first, last)  # no Split is that long
+        terms.append(op.like(node, part, narrow(op, w, 1, first, last), None if first else node.input("B")))
+    return functools.reduce(op.Add, terms)
 
 
 @rule("Conv")

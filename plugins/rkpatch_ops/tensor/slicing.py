@@ -125,6 +125,13 @@ def _repeats(op: Builder, node: Node) -> tuple[Value, dict[int, int]]:
     return x, {axis: shape[axis] for axis in reversed(range(x.rank)) if x.shape[axis] != shape[axis]}
 
 
+@rule("ConstantOfShape")
+def fill_as_expand(op: Builder, node: Node) -> Value:
+    """The one value, expanded. That serves where the result is too large to store as a constant."""
+    fill = np.reshape(node.arg("value", np.float32(0)), [1] * node.output.rank)
+    return op.Expand(op.constant(fill, fill.dtype), node.output.shape)
+
+
 @rule("Expand")
 def expand_as_concat(op: Builder, node: Node) -> Value:
     """Copies side by side, along each axis that grows."""

@@ -73,6 +73,7 @@ class Network:
     def as_passed(self, array: np.ndarray, facts: Mapping[str, Any]) -> np.ndarray:
         """In the type and the layout that the runtime takes."""
         if "layout" not in facts:  # an ONNX model
+            array = array.reshape(1) if facts["onnx_shape"] == [1] else array
             return normalize(array, facts).astype(facts["onnx_dtype"], copy=False)
         if self.manifest["normalized_by"] == "the program":
             array = normalize(array, facts)

@@ -22,7 +22,7 @@ class Bookkeeping:
             graph, Node("Identity", [], [], {}, name="lengths", opset=graph.opset, library=graph.library)
         )
         self.added: dict[str, Value] = {}  # new inputs, by length
-        for name in ("length", "valid", "mask", "bias", "size", "positions"):
+        for name in ("length", "row", "valid", "mask", "bias", "size", "positions"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
     def length(self, name: str) -> Value:
@@ -37,18 +37,26 @@ class Bookkeeping:
         own = own if own.size == 1 else self._op.ReduceMax(own)
         return own if own.shape == (1,) else self._op.Reshape(own, [1])
 
-    def valid(self, layout: Layout, rank: int, axis: int) -> Value:
-        """True outside the padding. Each element is valid above some length, so this is one comparison with a table."""
+    def row(self, layout: Layout) -> Value:
+        """True outside the padding. Each element is valid above some length, so this is one comparison with a table.
+
+        It is the last of four axes, or a compiler would make channels of it, of which it takes far fewer.
+        """
         op, found = self._op, None
         for name in dict.fromkeys(size.length for size in layout if size.length):
-            tables = [
-                self._thresholds(size) if size.length == name else np.full(size.at(self._most), -1) for size in layout
-            ]
-            thresholds = np.concatenate(tables).reshape([-1 if index == axis else 1 for index in range(rank)])
-            is_valid = op.Less(op.constant(thresholds, INDEX), self.length(name))
+            tables = [self._thresholds(x) if x.length == name else np.full(x.at(self._most), -1) for x in layout]
+            is_valid = op.Less(op.constant(np.concatenate(tables).reshape(1, 1, 1, -1), INDEX), self.length(name))
             found = is_valid if found is None else op.And(found, is_valid)
         assert found is not None
         return found
+
+    def valid(self, layout: Layout, rank: int, axis: int) -> Value:
+        """That row along one axis of a tensor."""
+        return self._along(self.row(layout), rank, axis)
+
+    def _along(self, row: Value, rank: int, axis: int) -> Value:
+        shape = tuple(row.size if index == axis else 1 for index in range(rank))
+        return row if row.shape == shape else self._op.Reshape(row, shape)
 
     def _thresholds(self, size: Size) -> np.ndarray:
         assert size.length
@@ -57,7 +65,7 @@ class Bookkeeping:
 
     def mask(self, layout: Layout, rank: int, axis: int, dtype: np.dtype) -> Value:
         """1 outside the padding, and 0 in it."""
-        return self._op.Cast(self.valid(layout, rank, axis), to=dtype)
+        return self._along(self._op.Cast(self.row(layout), to=dtype), rank, axis)
 
     def bias(self, layout: Layout, rank: int, axis: int, dtype: np.dtype, fill: float) -> Value:
         """0 outside the padding, and `fill` in it."""

@@ -69,6 +69,15 @@ def _convolutions() -> Iterator[Probe]:
     yield conv("max(dilations) > 32", "with a dilation above 32", "dilations=[36,36]", (1, 16, 80, 80), small)
     long = f"max({kernel}) > 16 and x.shape[-1] > 8192"
     yield conv(long, "with a kernel above 16 along an axis above 8192", "", SIGNAL, (4, 4, 20))
+    window = "group == 1 and x.shape[1] * ((inputs[1].shape[-1] - 1) * (dilations or [1])[-1] + 1)"
+    words = "with a large window along an axis above 12000"
+    yield conv(
+        f"{window} > 1536 and x.shape[-1] > 12000", words, "dilations=[6], pads=[12,12]", (1, 64, 16384), (64, 64, 5)
+    )
+    dilated = f"{window} > 5000 and max(dilations) > 1 and inputs[1].shape[-1] * x.shape[-1] > 8192"
+    yield conv(
+        dilated, "with a very large dilated window", "dilations=[12], pads=[36,36]", (1, 128, 2048), (128, 128, 7)
+    )
     pointwise = f"max({kernel}) == 1 and max(pads) > 0"
     yield conv(pointwise, "with a padded 1x1 kernel", "pads=[1,1,1,1]", (1, 384, 8, 256), (16, 384, 1, 1))
 
