@@ -123,7 +123,7 @@ def _request(task: Task) -> dict[str, Any]:
         "calibration": variant.calibration,
         "quantize": quantizes
         and {**QUANTIZERS[task.precision], "algorithm": task.algorithm or "normal", **task.settings},
-        "scale_edits": scale_edits(task.graph, task.clipping) if task.precision in ("uint8", "int8") else [],
+        "scale_edits": scale_edits(task.graph, task.clipping, task.states) if quantizes else [],
         "feedback": task.feedback,
         "packs": True,
     }

@@ -80,19 +80,31 @@ def edit_scales(quantization: Any, layers: dict[str, str], edit: dict[str, Any])
             found: dict[str, Any] = quantization.get_quant_params(f"{layers[tensor]}:{port}") or {}
         except Exception:  # it is not quantized
             return {}
-        return found if "zero_point" in found else {}
+        return found if "zero_point" in found or "fl" in found else {}
 
     if not all(parameters(name, "out0") for name in edit["tensors"]):
         return
-    old = parameters(edit["source"], "out0")
-    first = 0 if old["qtype"] == "u8" else -128
-    low, high = (np.array([first, first + 255]) - old["zero_point"]) * old["scale"] * edit["shares"]
-    scale = float(high - low) / 255
+    old = [parameters(name, "out0") for name in edit["sources"]]
+    if "fl" not in old[0]:
+        first = 0 if old[0]["qtype"] == "u8" else -128
+        ends = np.array([(np.array([first, first + 255]) - each["zero_point"]) * each["scale"] for each in old])
+        low, high = np.array([ends.min(), ends.max()]) * edit["shares"]
+        scale = float(high - low) / 255
+        new = {"scale": scale, "zp": first - round(low / scale)}
+    elif len(old) > 1:  # fixed point is not clipped
+        new = {"fl": min(each["fl"] for each in old)}
+    else:
+        return
     for name in edit["tensors"]:
-        quantization.set_quant_params(f"{layers[name]}:out0", {"scale": scale, "zp": first - round(low / scale)})
+        quantization.set_quant_params(f"{layers[name]}:out0", new)
     for name in edit["weighted"]:  # the scale of a bias is the product of the other two
         if (weights := parameters(name, "weight")) and parameters(name, "bias"):
-            quantization.set_quant_params(f"{layers[name]}:bias", {"scale": scale * weights["scale"], "zp": 0})
+            bias = (
+                {"fl": new["fl"] + weights["fl"]}
+                if "fl" in new
+                else {"scale": new["scale"] * weights["scale"], "zp": 0}
+            )
+            quantization.set_quant_params(f"{layers[name]}:bias", bias)
 
 
 def run_in_fork(work: Callable[[], None]) -> None:

@@ -58,6 +58,8 @@ def rkpatch_dataset(options: Options) -> Generator[None, Any, Any]:
 def rkpatch_plan(job: Job, plan: dict[str, Any]) -> None:
     if SEQUENCE in job.stash:
         add_to_plan(plan, job.stash[SEQUENCE])
+    if job.options.is_branch:
+        merged_decoder.add_switch(plan)
     if merged_decoder.PROMPT in job.stash:
         plan["beside"] = merged_decoder.SUFFIX
 

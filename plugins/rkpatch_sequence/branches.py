@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import onnx
 
 import rkpatch
 from rkpatch import Builder, Graph, Node, Value
@@ -34,7 +35,7 @@ def inline(graph: Graph, decision: Decision) -> bool:
     return is_changed
 
 
-def _body(node: Node, decision: Decision) -> object:
+def _body(node: Node, decision: Decision) -> onnx.GraphProto | onnx.FunctionProto | None:
     if not node.is_linked or node.function:
         return node.function if node.is_linked else None
     condition = node.inputs[0].values if node.inputs[0].is_constant else decision(node.inputs[0])

@@ -29,6 +29,7 @@ FLAGS = [
     _flag("state", "An output that is fed back.", "OUTPUT:INPUT", default=()),
     Flag("splits_at_length", "What --split becomes beside --max-length.", python_only=True),
     Flag("stays_open", "The model is for the host, so it is not padded.", python_only=True),
+    Flag("is_branch", "The model is one of the two in a merged decoder.", python_only=True),
     Flag("may_be_empty", "A length may be 0.", python_only=True),
     Flag("known_noise", "Valid values for the inputs that noise does not suit.", str, parse=dict, python_only=True),
 ]

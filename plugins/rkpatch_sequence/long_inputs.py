@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from fractions import Fraction
 
 from rkpatch import Graph
 from rkpatch_sequence.open_axes import OpenAxes
@@ -56,7 +57,7 @@ def pieces_step(original: Graph, axes: OpenAxes, model: StaticModel) -> Pieces |
     stride = math.lcm(
         *(s.rate.denominator for x in model.padder.layouts_by_name().values() for each in x.values() for s in each)
     )
-    overlap = stride * math.ceil(max(model.reach, least - 1) / stride)
+    overlap = stride * math.ceil(max(model.reach, Fraction(least - 1)) / stride)
     if (hop := (size - 2 * overlap) // stride * stride) < 1:
         return None
     step = Pieces(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rkpatch import Draft, Graph, UsageError, Value, suggest
 from rkpatch_sequence.caches import cache_behind
@@ -85,7 +86,7 @@ def _is_name(size: object) -> bool:
     return isinstance(size, str) and size != "None" and bool(re.search(r"\w", size))
 
 
-def _declared(inputs: list[Value], fixed: Mapping[object, int], limits: Container[str]) -> Layouts:
+def _declared(inputs: list[Value], fixed: Mapping[Any, int], limits: Container[str]) -> Layouts:
     """A batch is 1, unless it is all that is open. Exporters write sums and multiples as the name of an axis."""
     sizes = {
         (x, a): size
@@ -106,7 +107,7 @@ def _declared(inputs: list[Value], fixed: Mapping[object, int], limits: Containe
     return found
 
 
-def _term(word: str, fixed: Mapping[object, int]) -> Size:
+def _term(word: str, fixed: Mapping[Any, int]) -> Size:
     factor, name = match.groups() if (match := re.fullmatch(r"(\d+) *\* *(\w+)", word)) else (1, word)
     if name.isdecimal() or name in fixed:
         return Size.fixed(int(factor) * (fixed.get(name) or int(name)))

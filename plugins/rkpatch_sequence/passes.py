@@ -26,7 +26,7 @@ from rkpatch_sequence.counters import decides_shapes, find_counters
 from rkpatch_sequence.open_axes import OpenAxes, find_open_axes
 from rkpatch_sequence.padding.padder import Unpaddable
 from rkpatch_sequence.portable.steps import Pieces, Prompt
-from rkpatch_sequence.probes import Probe, lengths_at, run_probes, sample_at
+from rkpatch_sequence.probes import Probe, leave_out_emptying_lengths, lengths_at, run_probes, sample_at
 from rkpatch_sequence.sequence import SEQUENCE, Sequence
 from rkpatch_sequence.states import pair_states
 from rkpatch_sequence.static_model import StaticModel
@@ -65,14 +65,14 @@ def _limits(given: int | Mapping[str, int] | None) -> dict[str, int]:
     return limits
 
 
-def _state_shapes(graph: Graph, states: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+def _state_shapes(graph: Graph, states: Mapping[str, str]) -> dict[str, list[int]]:
     """The one open size of a state that does not grow is its batch."""
     shapes = {}
     for value in (value for value in graph.inputs if value.name in states.values() and value.known_shape):
         is_open = [not (isinstance(size, int) and size) for size in value.known_shape or ()]
         if sum(is_open) == 1 and not any(reader.op == "Concat" for reader in value.readers) and not is_open[0]:
-            shapes[value.name] = tuple(1 if flag else size for flag, size in zip(is_open, value.known_shape or ()))
-    return shapes  # type: ignore[return-value]
+            shapes[value.name] = [size if isinstance(size, int) and size else 1 for size in value.known_shape or ()]
+    return shapes
 
 
 @graph_pass(Stage.INTERFACE)
@@ -109,6 +109,7 @@ def _refusal(job: Draft, failure: Unpaddable) -> Unfit:
     report, node = job.report, failure.node
     why = f"{node.kind} cannot be made right for every length: {failure.why}"
     report.obstacles.append(Obstacle(node.origin, node.kind, Severity.BLOCKER, why, advice=ADVICE))
+    report.nodes_after, report.opset_after = report.nodes_before, report.opset_before
     report.verdict = f"The model cannot be padded at {node.origin}."
     return Unfit(report)
 
@@ -129,7 +130,13 @@ def _pad(job: Draft, sequence: Sequence) -> StaticModel | None:
         raise Unpaddable(failure.node, f"on noise at the lengths {axes.most}, {failure}") from failure
     if not probes:
         return None
-    model, cases = verified_model(original, axes, probes, calibration.few_samples(job, sequence, original))
+    samples = calibration.few_samples(job, sequence, original)
+    try:
+        model, cases = verified_model(original, axes, probes, samples)
+    except Unpaddable:
+        if not leave_out_emptying_lengths(original, axes, probes[0]):
+            raise
+        model, cases = verified_model(original, axes, run_probes(original, axes), samples)
     if model.pad.outputs and not job.options.max_length:
         return None
     outer = long_inputs.prompt_step(original, axes, model) or long_inputs.pieces_step(original, axes, model)
@@ -204,7 +211,7 @@ def _describe(job: Draft, model: StaticModel, outer: Prompt | Pieces | None, sam
     ]
     if gone := [name for name in (*pad.caches, *pad.empty) if name not in shapes]:
         lines.append(f"these outputs are empty or repeat an input, and are left to the session: {terminal.some(gone)}")
-    facts = {"limits": pad.limits, "method": "mask"}
+    facts: dict[str, object] = {"limits": pad.limits, "method": "mask"}
     if isinstance(outer, Pieces):
         facts |= {"method": "pieces", "overlap": outer.overlap, "hop": outer.hop}
         lines.append(

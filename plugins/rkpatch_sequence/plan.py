@@ -21,6 +21,8 @@ def add_to_plan(plan: dict[str, Any], sequence: Sequence) -> None:
         if name in sequence.shapes:
             facts["shape"], facts["example_shape"] = sequence.shapes[name], list(sequence.example[name].shape)
             facts.pop("unused", None)  # its shape may still tell a length
+        elif pad and facts.get("unused") and facts["shape"]:
+            facts["shape"] = [None] * len(facts["shape"])
         elif name in sequence.example and facts["shape"] is not None and sequence.example[name].size <= SETTING_SIZE:
             facts["example"] = sequence.example[name].tolist()
         if name in sequence.states.values() and facts["shape"] is not None:

@@ -79,6 +79,24 @@ def dependents(graph: Graph, sources: Iterable[Value]) -> set[Value]:
     return found
 
 
+def has_emptied(probe: Probe, largest: Probe) -> bool:
+    """Whether a tensor has lost all its elements, as under a window that is longer than the input."""
+    return any(0 in shape and 0 not in largest.shapes.get(name, shape) for name, shape in probe.shapes.items())
+
+
+def leave_out_emptying_lengths(graph: Graph, axes: OpenAxes, largest: Probe) -> bool:
+    """Raise each least length until no tensor is empty. Returns whether any has changed."""
+    before = dict(axes.limits)
+    for name, (least, most) in before.items():
+
+        def is_filled(length: int, name: str = name) -> bool:
+            return not has_emptied(run_probe(graph, axes, axes.most | {name: length}), largest)
+
+        if 0 < least < most:
+            axes.limits[name] = (first_true(is_filled, least, most), most)
+    return axes.limits != before
+
+
 def run_probes(graph: Graph, axes: OpenAxes) -> list[Probe]:
     """At the most, at the least, and in between. Narrows the limits to what the model takes. Raises `CannotRun`."""
 

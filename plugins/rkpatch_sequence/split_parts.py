@@ -88,9 +88,10 @@ def _samples(whole: Job, options: Options) -> tuple[list[Sample], list[Sample]]:
 
 def _with_open_shapes(pinned: Graph, seen: Sequence[Sample]) -> Graph:
     graph, selected = pinned.copy(), set[tuple[int, ...]]()
+    selecting = {node for node in host_nodes(graph, ()) if node.op in SELECTING}
     for value in (value for value in graph.values() if value.name in seen[0]):
         columns = _sizes_of(value, seen)
-        if value.producer and value.node.op in SELECTING and value.known_shape:
+        if value.producer in selecting and value.known_shape:
             selected |= {sizes for sizes, size in zip(columns, value.known_shape) if size is None and max(sizes) != 1}
         value.info, value.known_dtype = None, seen[0][value.name].dtype
         value.known_shape = tuple(None if len(set(sizes)) > 1 or sizes in selected else sizes[0] for sizes in columns)

@@ -29,9 +29,9 @@ def verified_model(
     for masking in Masking:
         model = pad_graph(original, axes, probes, masking)
         tolerance = UNMASKED_TOLERANCE if masking is Masking.NONE and model.padder.has_masked else TOLERANCE
-        if (wrong := next((case for case in cases if not agrees(model.run, case, tolerance)), None)) is None:
+        if all(agrees(model.run, case, tolerance) for case in cases):
             return model, cases
-    raise _first_wrong_node(original, model, wrong[0])
+    raise _first_wrong_node(original, model, next(case[0] for case in cases if not agrees(model.run, case)))
 
 
 def case_of(original: Graph, sample: Sample) -> Case | None:

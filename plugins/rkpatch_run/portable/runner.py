@@ -148,6 +148,8 @@ class Plan:
                 raise RunError(f"The input {name!r} takes the shape {shape}, not {list(np.shape(feeds[name]))}.")
         if array.dtype.kind == "f" and min(facts.get("std") or [0]) >= 32 and (array % 1).any() and array.max() < 8:
             raise RunError(f"The input {name!r} looks normalised already. Pass raw pixels, from 0 to 255.")
+        if "only" in facts and array.tolist() != facts["only"]:
+            raise RunError(f"One of the models is for {name!r} = {facts['only']}.")
         if "float" in facts["dtype"] or facts["dtype"] == "object":
             return array
         if not np.array_equal(array.astype(facts["dtype"]), array):

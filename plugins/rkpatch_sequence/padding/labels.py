@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from rkpatch import ELEMENTWISE, Builder, Node, require
-from rkpatch_sequence.padding.padder import Padded, Padder
+from rkpatch_sequence.padding.padder import Masking, Padded, Padder, PaddingRule
 from rkpatch_sequence.sizes import Layout
 
 Labels = Sequence[Hashable]
@@ -37,7 +37,7 @@ def elementwise(p: Padder, op: Builder, node: Node) -> list[Padded]:
     labels = broadcast_labels([x.value.rank if x.value else 0 for x in operands])
     operands, layouts = aligned(p, op, operands, labels)
     rank = len(p.shape(node.output))
-    axes = {rank + label: layout for label, layout in layouts.items()}  # type: ignore[operator]
+    axes = {axis: layouts[axis - rank] for axis in range(rank) if axis - rank in layouts}
     return [Padded(value, axes, zeroed=_zeroed(node, operands)) for value in p.same(node, *(x.value for x in operands))]
 
 
@@ -67,7 +67,7 @@ def contraction(p: Padder, op: Builder, node: Node) -> Padded:
         sides = [(index, own.index(label)) for index, own in enumerate(labels) if label in own]
         sides = [(index, axis) for index, axis in sides if axis in operands[index].axes]
         sides.sort(key=lambda side: (side[1] not in operands[side[0]].zeroed, operands[side[0]].value.size))
-        for index, axis in sides if p.masking.name == "CHOICE" else sides[:1]:
+        for index, axis in sides if p.masking is Masking.CHOICE else sides[:1]:
             operands[index] = Padded(p.filled(op, operands[index], [axis]), operands[index].axes)
     axes = {axis: layouts[label] for axis, label in enumerate(result) if label in layouts}
     return Padded(p.same(node, *(x.value for x in operands))[0], axes)
@@ -93,7 +93,7 @@ def _spelt_out(term: str, rank: int) -> Labels:
     return [*before, *(range(len(before + after) - rank, 0) if dots else ()), *after]
 
 
-RULES = {
+RULES: dict[str, PaddingRule] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys((*BY_CHANNEL, "CastLike"), by_channel),
     **dict.fromkeys(("Einsum", "Gemm", "MatMul"), contraction),

@@ -9,7 +9,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import Builder, Node, Value, require
-from rkpatch_sequence.padding.padder import HIDDEN, Axes, Padded, Padder
+from rkpatch_sequence.padding.padder import HIDDEN, Axes, Padded, Padder, PaddingRule
 
 FAR = 6e4  # beyond any value that float16 holds
 NEUTRAL = {"ReduceL1": 0, "ReduceL2": 0, "ReduceLogSum": 0, "ReduceProd": 1, "ReduceSum": 0, "ReduceSumSquare": 0}
@@ -46,7 +46,7 @@ def _without(axes: Axes, reduced: Sequence[int], keeps_dims: bool) -> Axes:
 def _share(p: Padder, op: Builder, x: Padded, axes: Sequence[int]) -> Value:
     """What turns a mean over padded axes, with zeros in the padding, into the original's."""
     shares = [x.value.shape[axis] / op.Cast(p.books.size(x.axes[axis]), to=x.value.dtype) for axis in axes]
-    return op.Reshape(math.prod(shares[1:], start=shares[0]), [])  # type: ignore[type-var]
+    return op.Reshape(math.prod(shares[1:], start=shares[0]), [])
 
 
 def reduction(p: Padder, op: Builder, node: Node) -> Padded:
@@ -112,7 +112,7 @@ def recurrence(p: Padder, op: Builder, node: Node) -> list[Padded]:
     return [Padded(value, x.axes if value.name == node.outputs[0].name else {}) for value in p.same(node, *inputs)]
 
 
-RULES = {
+RULES: dict[str, PaddingRule] = {
     **dict.fromkeys(("LogSoftmax", "Softmax"), softmax),
     **dict.fromkeys((*NEUTRAL, "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin"), reduction),
     **dict.fromkeys(("ArgMax", "ArgMin", "GlobalAveragePool", "GlobalMaxPool"), reduction),

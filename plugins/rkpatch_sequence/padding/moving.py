@@ -11,7 +11,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require
 from rkpatch_sequence.padding.bookkeeping import INDEX
 from rkpatch_sequence.padding.labels import aligned, broadcast_labels
-from rkpatch_sequence.padding.padder import Axes, Padded, Padder
+from rkpatch_sequence.padding.padder import Axes, Padded, Padder, PaddingRule
 from rkpatch_sequence.sizes import Layout, Size, joined
 
 
@@ -90,9 +90,9 @@ def _reshaped_axes(p: Padder, axes: Axes, before: Sequence[int], result: Value) 
 def concat(p: Padder, op: Builder, node: Node) -> Padded:
     rank = len(p.shape(node.output))
     axis, parts = node.arg("axis") % rank, [p[value] for value in node.inputs]
-    labels = [[(index, number if index == axis else 0) for index in range(rank)] for number in range(len(parts))]
+    labels = [[f"part {n}" if index == axis else index for index in range(rank)] for n in range(len(parts))]
     parts, layouts = aligned(p, op, parts, labels)
-    axes = {index: layout for (index, _), layout in layouts.items() if index != axis}  # type: ignore[misc]
+    axes = {index: layouts[index] for index in range(rank) if index in layouts}
     if axis in p.open_axes(node.output):
         axes[axis] = joined(size for x in parts for size in x.axes.get(axis, (Size.fixed(x.value.shape[axis]),)))
     return Padded(p.same(node, *(x.value for x in parts))[0], axes)
@@ -152,7 +152,7 @@ def _bounds(p: Padder, node: Node, name: str, index: int) -> list[int] | None:
     if (value := node.input(name)) is None:
         return [node.arg(name)[index]] * len(p.probes)
     arrays = p.values(value)
-    return arrays and [int(array[index]) for array in arrays]
+    return None if arrays is None else [int(array[index]) for array in arrays]
 
 
 def _segment_at(p: Padder, layout: Layout, firsts: Sequence[int], sizes: Sequence[int]) -> int | None:
@@ -229,7 +229,7 @@ def gather_elements(p: Padder, op: Builder, node: Node) -> Padded:
     return Padded(p.same(node, x.value, picks.value)[0], picks.axes)
 
 
-RULES = {
+RULES: dict[str, PaddingRule] = {
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), reshape),
     **dict.fromkeys(("Shape", "Size"), shape),
     "Concat": concat,

@@ -217,17 +217,10 @@ class Padder:
             Variable(value.name, value.known_dtype, self.probes[0].shapes.get(value.name)) for value in node.outputs
         ]
         captures = {name: self[value].value for name, value in zip(node.capture_names, node.captured)}
-        keywords = {"domain": node.domain, "source": node.source, "origin": node.origin, "captures": captures}
         made = Node(
-            node.op,
-            given,
-            outputs,
-            dict(node.attrs),
-            name=node.name,
-            opset=node.opset,
-            library=node.library,
-            **keywords,
-        )
+            node.op, given, outputs, dict(node.attrs), name=node.name, opset=node.opset, library=node.library,
+            domain=node.domain, source=node.source, origin=node.origin, captures=captures,
+        )  # fmt: skip
         rkpatch.infer(made)
         for value in made.writes:
             value.known_shape = value.known_shape if value.is_static else self.probes[0].shapes[value.name]

@@ -9,7 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, require
 from rkpatch_sequence.padding.bookkeeping import INDEX
 from rkpatch_sequence.padding.mixing import extreme
-from rkpatch_sequence.padding.padder import Padded, Padder
+from rkpatch_sequence.padding.padder import Padded, Padder, PaddingRule
 
 
 def window(p: Padder, op: Builder, node: Node) -> Padded:
@@ -112,7 +112,7 @@ def stft(p: Padder, op: Builder, node: Node) -> Padded:
     return Padded(p.same(node, x.value)[0], {1: (size.then(1, hop - frame, hop),)}, frame / size.rate)
 
 
-RULES = {
+RULES: dict[str, PaddingRule] = {
     **dict.fromkeys(("AveragePool", "Conv", "ConvTranspose", "MaxPool"), window),
     **dict.fromkeys(("Resize", "Upsample"), resize),
     "Pad": pad,

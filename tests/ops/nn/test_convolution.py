@@ -41,6 +41,14 @@ def test_kernels_in_pieces(window, data):
     check_rule(convolution.kernel_in_pieces, conv(data, *window))
 
 
+@pytest.mark.parametrize("length", [3000, 9000])
+def test_input_channels_in_groups(length):
+    model = single("Conv", [1, 60, length], (4, 60, 7), (4,), pads=[15, 15], dilations=[5])
+    assert ops_of(check_rule(convolution.conv_by_input_channels, model)).count("Add") == 1
+    check_declines(convolution.conv_by_input_channels, single("Conv", [1, 60, 100], (4, 60, 7), dilations=[5]))
+    check_declines(convolution.conv_by_input_channels, single("Conv", [1, 32, length], (4, 32, 7), dilations=[5]))
+
+
 @given(st.sampled_from(TRANSPOSED), sliding_windows(), st.data())
 def test_transposed(rule, window, data):
     sizes, attrs = window

@@ -212,6 +212,14 @@ def test_expand(rule, shape, rng):
     check(rule, "Expand(x, s)", np.broadcast_to(x, shape), {"s": shape}, {"x": x})
 
 
+@pytest.mark.parametrize("fill", ["", "<value=float[1] {2.5}>"])
+def test_a_large_fill(fill):
+    text = f"(float[1,1] x) => (y) {{ z = ConstantOfShape{fill}(s) y = Add(x, z) }}"
+    wanted = np.full((3000, 2000), 2.5 if fill else 0, "float32")
+    check_rule(slicing.fill_as_expand, make_model(text, s=[3000, 2000]), expected=lambda x: x + wanted)
+    check_declines(slicing.fill_as_expand, "(int64[2] s) => (y) { y = ConstantOfShape(s) }")
+
+
 def test_reshaping_and_dropout():
     x = floats([2, 1, 3])
     check(slicing.as_reshape, "Flatten<axis=2>(x)", x.reshape(2, 3), fed={"x": x})
