@@ -1,5 +1,7 @@
 """Helpers for the tests. Values are judged by ONNX Runtime directly, with none of rkpatch's code."""
 
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +66,8 @@ def write_installed(folder, name, source, package=None):
     (info := folder / f"{package}-1.2.dist-info").mkdir()
     (info / "METADATA").write_text(f"Name: {package}\nVersion: 1.2\n")
     (info / "entry_points.txt").write_text(f"[rkpatch]\n{name} = {package}\n")
+
+
+def guide_commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    return [shlex.split(line) for block in blocks for line in block.splitlines()]

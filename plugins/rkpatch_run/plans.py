@@ -89,7 +89,7 @@ def onnx_manifest_of(job: Job) -> Facts | None:
     if not has_preparation and plan | {"inputs": inputs} == metadata.unchanged_plan(job.graph):
         return None
     for facts in manifest["inputs"]:
-        facts |= preparation_of(feeds[facts["name"]]) if facts["name"] in feeds else {}
+        facts |= preparation_of(feed) if (feed := feeds.get(facts["name"])) and feed.std else {}
     return {**manifest, "plans": [plan]}
 
 

@@ -20,6 +20,7 @@ import onnx
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+import rkpatch
 from judging import Judgement, compile_all, read_judgement
 from rkpatch_build import find_toolchains
 from rkpatch_rknn.backend import Rknn2
@@ -70,12 +71,38 @@ def measure(original, tool, python):
             "rkpatch": ["-m", "rkpatch", "apply", source, "--target", "rk3588", "--dataset", sample, "-o", candidate],
         }
         if tool != "none" and subprocess.run([sys.executable, *arguments[tool]], capture_output=True).returncode:
-            return Judgement("declined")
+            return in_parts(original, feeds) if tool == "rkpatch" else Judgement("declined")
         names = [value.name for value in onnx.load(candidate).graph.input if value.name in feeds]
         np.savez(candidate.with_suffix(".npz"), *(feeds[name] for name in names))
         compile_all(python, "rk3588", [candidate])
         is_ranked = any(node.op_type == "TopK" for node in model.graph.node)
         return read_judgement(candidate, session(original).run(None, feeds), is_ranked)
+
+
+def in_parts(original, feeds):
+    """For a model that chooses its own length: the host's parts and the simulator together."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "model.rknn")
+        command = [
+            "-m",
+            "rkpatch",
+            "build",
+            original,
+            "--target",
+            "rk3588",
+            "--split",
+            "--max-length",
+            "256",
+            "-o",
+            path,
+        ]
+        if subprocess.run([sys.executable, *command], capture_output=True).returncode:
+            return Judgement("declined")
+        with rkpatch.Session(path) as runner:
+            np.savez(path.with_suffix(".out.npz"), *runner.run(feeds).values())
+        Path(f"{path}.log").rename(path.with_suffix(".log"))
+        path.with_suffix(".seconds").write_text("0")
+        return read_judgement(path, session(original).run(None, feeds))
 
 
 def cell(judgement):

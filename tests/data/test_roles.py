@@ -29,7 +29,7 @@ def test_a_map_beside_a_picture_needs_a_name(pictures, tmp_path):
     inputs = "float[1,3,16,16] image, float[1,1,16,16] mask"
     with pytest.raises(rkpatch.UsageError, match=r"whether the input mask.*--std image:NUMBERS"):
         roles(inputs, std=255)
-    assert "no mean or std" in roles(inputs, std={"image": [255]})["mask"]
+    assert "as it is" in roles(inputs, std={"image": [255]})["mask"]
     (tmp_path / "both.txt").write_text("pictures/0.png pictures/1.png")
     assert "std 255" in roles(inputs, std=255, dataset=tmp_path / "both.txt")["mask"]
 

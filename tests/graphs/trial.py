@@ -28,8 +28,9 @@ def trial(seed, target, layers=ALL_LAYERS, repeat=True):
     """With `repeat`, also check that a second run gives the same bytes, and that applying twice changes nothing."""
     model = grow(seed, layers)
     given = as_exported(model, seed)
+    options = {"target": target, "input_shape": _ambiguous_shapes(model, given)}
     try:
-        report = rkpatch.apply(given, target=target)
+        report = rkpatch.apply(given, **options)
     except rkpatch.Unfit as failure:
         return _refusal(failure.report)
     patched = report.to_onnx()
@@ -38,11 +39,17 @@ def trial(seed, target, layers=ALL_LAYERS, repeat=True):
         return Outcome("wrong", fault)
     if report.dropped:
         return Outcome("faulty", str(report.dropped))
-    if repeat and rkpatch.apply(given, target=target).to_onnx() != patched:
+    if repeat and rkpatch.apply(given, **options).to_onnx() != patched:
         return Outcome("faulty", "other bytes on a second run")
     if repeat and rkpatch.apply(patched, target=target).to_onnx() != patched:
         return Outcome("faulty", "applying twice changes more")
     return Outcome("right")
+
+
+def _ambiguous_shapes(model, given):
+    """In [?, 1, C] the open axis may be a length, so rkpatch asks."""
+    shapes = ([dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in model.graph.input)
+    return {x.name: shape for x, shape in zip(given.graph.input, shapes) if len(shape) == 3 and shape[:2] == [1, 1]}
 
 
 def _refusal(report):
