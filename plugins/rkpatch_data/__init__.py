@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import rkpatch
 from rkpatch_data.channel_mean_value import CHANNEL_MEAN_VALUE
-from rkpatch_data.datasets import OTHER_SHAPES, Dataset, dataset_of
+from rkpatch_data.datasets import KNOWN_NOISE, OTHER_SHAPES, Dataset, dataset_of
 from rkpatch_data.feeds import Feed, OtherShape
 from rkpatch_data.sample_files import PICTURES, Entry, list_samples
 from rkpatch_data.sample_reader import picture_size, read_sample, stored_arrays
@@ -25,7 +25,7 @@ __all__ = [
 
 @rkpatch.hookimpl
 def rkpatch_flags() -> list[rkpatch.Flag]:
-    return [CHANNEL_MEAN_VALUE, OTHER_SHAPES]
+    return [CHANNEL_MEAN_VALUE, KNOWN_NOISE, OTHER_SHAPES]
 
 
 @rkpatch.hookimpl(trylast=True)

@@ -17,6 +17,7 @@ from rkpatch_data.roles import feeds_of
 from rkpatch_data.sample_files import PICTURES, list_samples
 from rkpatch_data.sample_reader import read_sample, stored_arrays
 
+KNOWN_NOISE = Flag("known_noise", "Values for inputs that noise does not suit.", str, parse=dict, python_only=True)
 OTHER_SHAPES = Flag(
     "dataset_has_other_shapes", "Skip arrays of another shape, as a build for several shapes must.", python_only=True
 )
@@ -41,7 +42,7 @@ class Dataset:
         self._inputs, self.feeds = inputs, feeds_of(inputs, options, self._given_pictures, given_bytes)
         for feed in () if self.entries else self.feeds:
             feed.check_suits_bytes()
-        self.known_noise: Sample = {}  # for inputs that take only certain values, such as a length
+        self._known_noise: Sample = options.extra.get(KNOWN_NOISE.name) or {}
         self._skips_other_shapes = options.extra.get(OTHER_SHAPES.name)
 
     @cached_property
@@ -101,7 +102,7 @@ class Dataset:
             if feed.std
             else _as_bounded(noise(value, seed, low), value)
             for feed, value in zip(self.feeds, self._inputs)
-        } | (self.known_noise if seed == 0 else {})
+        } | (self._known_noise if seed == 0 else {})
 
 
 def _as_bounded(array: np.ndarray, value: Value) -> np.ndarray:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from rkpatch import LAYOUT, Builder, Value
 from rkpatch_build import TO_CHANNELS_LAST, Task
 from rkpatch_rknn import zero_copy
+
+TANH_AS_GELU = "replace_torch_gelu2"  # as the compiler's log calls it
 
 
 def transposed(task: Task) -> list[str]:
@@ -33,7 +37,19 @@ def adapt(task: Task) -> Task:
         new.name, old.name = old.name, graph.names.fresh(f"{old.name}_nchw")
     graph.set_outputs([outputs[value] for value in graph.outputs])
     graph.sort()
-    return replace(task, graph=graph, raised=list(raised), clipping=clipping)
+    return replace(task, graph=graph, raised=list(raised), clipping=clipping, settings=_settings(task))
+
+
+def _settings(task: Task) -> Mapping[str, Any]:
+    """The compiler puts its own GELU in the place of the form with Tanh, and the difference adds up in a cache.
+
+    For one token at a time, the layers that this saves cost next to nothing.
+    """
+    shapes = {value.name: value.shape for value in (*task.graph.inputs, *task.graph.outputs)}
+    has_cache = any(shapes[y] != shapes[x] for y, x in task.states.items())
+    if task.precision != "fp16" or not has_cache or not any(node.op == "Tanh" for node in task.graph.nodes):
+        return task.settings
+    return {"disable_rules": [TANH_AS_GELU], **task.settings}
 
 
 def _nearest_layers(value: Value, forward: bool) -> list[str]:

@@ -42,7 +42,7 @@ def note_given_model(job: Draft) -> bool:
     graph = job.graph
     defaults = [value for value in graph.values() if value.is_constant and value.info]
     job.stash[GIVEN] = Given(
-        {value.name: dtype_name(value) for value in (*graph.inputs, *graph.outputs)},
+        {value.name: dtype_name(value) for value in (*graph.inputs, *graph.outputs) if value.known_dtype is not None},
         {value.name: value.known_shape for value in graph.inputs},
         [value.name for value in graph.outputs],
         {value.name: _small(value.values) for value in defaults if len(defaults) <= MOST_DEFAULTS},

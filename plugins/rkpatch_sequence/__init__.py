@@ -1,13 +1,13 @@
 """Lengths, caches and states on a chip with static shapes."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
 import rkpatch
 from rkpatch import Graph, Job, Options
-from rkpatch_data import Dataset
 from rkpatch_sequence import merged_decoder
 from rkpatch_sequence.flags import FLAGS
+from rkpatch_sequence.norm_scales import round_norm_scales
 from rkpatch_sequence.passes import choose_largest_shapes, pad_open_axes
 from rkpatch_sequence.plan import add_to_plan
 from rkpatch_sequence.sequence import SEQUENCE
@@ -43,15 +43,7 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl(specname="rkpatch_passes", trylast=True)
 def rkpatch_passes_after_pinning() -> list[rkpatch.Pass]:
-    return [pad_open_axes]
-
-
-@rkpatch.hookimpl(wrapper=True)
-def rkpatch_dataset(options: Options) -> Generator[None, Any, Any]:
-    dataset = yield
-    if isinstance(dataset, Dataset) and options.extra.get("known_noise"):
-        dataset.known_noise = options.known_noise
-    return dataset
+    return [pad_open_axes, round_norm_scales]
 
 
 @rkpatch.hookimpl

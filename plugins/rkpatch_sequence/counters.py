@@ -10,7 +10,7 @@ from rkpatch import CannotRun, Graph, Value
 from rkpatch_sequence.open_axes import OpenAxes
 from rkpatch_sequence.probes import dependents, first_true, run_probe
 
-LENGTH_NAME = re.compile(r"len(gth)?s?(?![a-z])|(^|_)(n|num)_", re.IGNORECASE)
+LENGTH_NAME = re.compile(r"len(gth)?s?(?![a-z])|(^|_)(n|num)_(frame|sample|step|token)", re.IGNORECASE)
 PAST_NAME = re.compile(r"past|cache|offset", re.IGNORECASE)
 MOST_TRIED = 8  # sizes of the inputs, for a counter that must equal one
 

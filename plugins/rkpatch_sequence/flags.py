@@ -31,5 +31,4 @@ FLAGS = [
     Flag("stays_open", "The model is for the host, so it is not padded.", python_only=True),
     Flag("is_branch", "The model is one of the two in a merged decoder.", python_only=True),
     Flag("may_be_empty", "A length may be 0.", python_only=True),
-    Flag("known_noise", "Valid values for the inputs that noise does not suit.", str, parse=dict, python_only=True),
 ]

@@ -28,7 +28,7 @@ from rkpatch_sequence.padding.padder import Unpaddable
 from rkpatch_sequence.portable.steps import Pieces, Prompt
 from rkpatch_sequence.probes import Probe, leave_out_emptying_lengths, lengths_at, run_probes, sample_at
 from rkpatch_sequence.sequence import SEQUENCE, Sequence
-from rkpatch_sequence.states import pair_states
+from rkpatch_sequence.states import pair_states, state_shapes
 from rkpatch_sequence.static_model import StaticModel
 from rkpatch_sequence.verification import agrees, case_of, verified_model
 
@@ -48,7 +48,7 @@ def choose_largest_shapes(job: Draft) -> bool:
     job.stash[SEQUENCE] = sequence = Sequence(options, OpenAxes(), states, {})
     if limits := _limits(options.max_length):
         branches.inline(graph, lambda value: options.input_value.get(value.name))
-    shapes = {} if "" in options.input_shape else _state_shapes(graph, states)
+    shapes = state_shapes(graph, states, options)
     job.options = options.replace(input_shape=shapes | dict(options.input_shape))
     if limits:
         sequence.axes, shapes = find_open_axes(job, limits)
@@ -63,16 +63,6 @@ def _limits(given: int | Mapping[str, int] | None) -> dict[str, int]:
     if not all(isinstance(most, int) and most > 0 for most in limits.values()):
         raise UsageError(f"--max-length takes a whole number above 0, as in 128 or tokens:128, not {given}.")
     return limits
-
-
-def _state_shapes(graph: Graph, states: Mapping[str, str]) -> dict[str, list[int]]:
-    """The one open size of a state that does not grow is its batch."""
-    shapes = {}
-    for value in (value for value in graph.inputs if value.name in states.values() and value.known_shape):
-        is_open = [not (isinstance(size, int) and size) for size in value.known_shape or ()]
-        if sum(is_open) == 1 and not any(reader.op == "Concat" for reader in value.readers) and not is_open[0]:
-            shapes[value.name] = [size if isinstance(size, int) and size else 1 for size in value.known_shape or ()]
-    return shapes
 
 
 @graph_pass(Stage.INTERFACE)
@@ -127,7 +117,11 @@ def _pad(job: Draft, sequence: Sequence) -> StaticModel | None:
         find_counters(original, axes)
         probes = _probe(original, axes) if axes.limits else []
     except CannotRun as failure:
-        raise Unpaddable(failure.node, f"on noise at the lengths {axes.most}, {failure}") from failure
+        lengths = " ".join(getattr(failure, "__notes__", ())) or "every length"
+        why = (
+            f"the original fails at {lengths}, so it may have a lower limit, or take only some lengths. There {failure}"
+        )
+        raise Unpaddable(failure.node, why) from failure
     if not probes:
         return None
     samples = calibration.few_samples(job, sequence, original)
@@ -220,5 +214,4 @@ def _describe(job: Draft, model: StaticModel, outer: Prompt | Pieces | None, sam
     elif outer:
         lines.append(f"a prompt is run {outer.tokens} at a time")
     job.report.extra["lengths"] = facts
-    masks = f"{model.padder.masking.value}; " if model.padder.has_masked else ""
-    job.report.notes.append(f"lengths: {masks}{samples} runs agree with the original at its true lengths")
+    job.report.notes.append(f"lengths: {samples} runs agree with the original at its true lengths")

@@ -60,13 +60,17 @@ def run_probe(graph: Graph, axes: OpenAxes, lengths: Lengths, seed: int = 0) -> 
     data = dependents(graph, [value for value in graph.inputs if value.name not in axes.stated.values()])
     probe = Probe(lengths, sample, {}, {}, {})
     wanted = [value for value in graph.values() if not value.is_constant]
-    for value, array in rkpatch.stream(wanted, {value: sample[value.name] for value in graph.inputs}):
-        if isinstance(array, np.ndarray):
-            probe.shapes[value.name] = array.shape
-            if value not in data and array.size <= LARGEST_KEPT:
-                probe.values[value.name] = array
-        if value.is_output:
-            probe.outputs[value.name] = array
+    try:
+        for value, array in rkpatch.stream(wanted, {value: sample[value.name] for value in graph.inputs}):
+            if isinstance(array, np.ndarray):
+                probe.shapes[value.name] = array.shape
+                if value not in data and array.size <= LARGEST_KEPT:
+                    probe.values[value.name] = array
+            if value.is_output:
+                probe.outputs[value.name] = array
+    except CannotRun as failure:
+        failure.add_note(", ".join(f"{name} = {length}" for name, length in lengths.items()))
+        raise
     return probe
 
 
@@ -92,7 +96,7 @@ def leave_out_emptying_lengths(graph: Graph, axes: OpenAxes, largest: Probe) -> 
         def is_filled(length: int, name: str = name) -> bool:
             return not has_emptied(run_probe(graph, axes, axes.most | {name: length}), largest)
 
-        if 0 < least < most:
+        if least < most and name != axes.past:
             axes.limits[name] = (first_true(is_filled, least, most), most)
     return axes.limits != before
 

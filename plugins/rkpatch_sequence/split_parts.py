@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import rkpatch
-from rkpatch import Graph, Job, Node, Options, Sample, Unfit, Value
+from rkpatch import Graph, Job, Node, Options, Sample, Unfit, UsageError, Value
 from rkpatch_run import RunError
 from rkpatch_sequence.branches import forget_shapes
 from rkpatch_sequence.probes import lengths_at, sample_at
@@ -27,7 +28,7 @@ from rkpatch_split import (
     run_part,
 )
 
-EXAMPLE_LENGTH = 16  # of the model's own inputs, which have no limit on the host
+EXAMPLE_LENGTHS = (16, 256, 4096, 65536)  # of the model's own inputs, which have no limit on the host
 SHARES = (0.5, 1, 0.1, 0.75)
 MOST_OBSERVED = 8  # samples
 MOST_TRIALS = 4  # each gives the host the nodes that the one before has refused
@@ -38,10 +39,7 @@ Prepare = Callable[[Graph, Options], Job]
 
 def prepare_padded_part(graph: Graph, options: Options, prepare: Prepare) -> Job:
     options = options.replace(splits_at_length=False)
-    unlimited = options.replace(target="onnx", toolkit_version=None, opset=None, precision=None)
-    whole = prepare(graph.copy(), unlimited.replace(max_length=EXAMPLE_LENGTH, stays_open=True))
-    given, samples = _samples(whole, options)
-    seen = [{value.name: x for value, x in observe(whole.original, sample).items()} for sample in samples]
+    whole, given, samples, seen = _observe_whole(graph, options, prepare, *EXAMPLE_LENGTHS)
     blocked, refusal = set[str](), None
     for _ in range(MOST_TRIALS):
         whole.graph = _with_open_shapes(whole.original, seen)
@@ -67,6 +65,25 @@ def prepare_padded_part(graph: Graph, options: Options, prepare: Prepare) -> Job
     job = prepare(graph, options)
     job.report.warnings.append("--split finds no part that the NPU could run.")
     return job
+
+
+def _observe_whole(
+    graph: Graph, options: Options, prepare: Prepare, length: int, *longer: int
+) -> tuple[Job, list[Sample], list[Sample], list[Sample]]:
+    """At the least of these lengths that the model takes. Returns its job, `_samples`, and their inner tensors."""
+    unlimited = options.replace(target="onnx", toolkit_version=None, opset=None, precision=None)
+    try:
+        whole = prepare(graph.copy(), unlimited.replace(max_length=length, stays_open=True))
+        given, samples = _samples(whole, options)
+        seen = [{value.name: x for value, x in observe(whole.original, sample).items()} for sample in samples]
+    except UsageError as error:
+        with contextlib.suppress(UsageError):
+            if longer:
+                return _observe_whole(graph, options, prepare, *longer)
+        raise error
+    examples = tuple(f"input {name}: " for name in whole.stash[SEQUENCE].axes.inputs)
+    whole.report.interface = [line for line in whole.report.interface if not line.startswith(examples)]
+    return whole, given, samples, seen
 
 
 def _partition(graph: Graph, on_host: set[Node], seen: Sample) -> Partition | None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from rkpatch import Graph, UsageError, Value, suggest
+from rkpatch import Graph, Options, UsageError, Value, suggest
+from rkpatch_shapes import batch_axis
 
 # What exporters and authors put into the names of the two ends. The rest of the names is the same.
 ROLES = re.compile(
     r"past_key_values|present|(?<![a-z])(past|prev(ious)?|old|init(ial)?|in(put)?|new|next|updated|final|out(put)?)(?![a-z])"
 )
-STATE_WORDS = re.compile(r"state|cache|hidden|memory|conv|lstm|gru|rnn|key|value|^[hc]\d*$")
+STATE_WORDS = re.compile(r"^past|(?<![a-z])(states?|cache[ds]?|hidden|memory|lstm|gru|rnn|[hc])(?![a-z])")
 NOT_STATES = re.compile(r"hidden_states?$")  # of a transformer
 
 
@@ -26,7 +27,22 @@ def pair_states(graph: Graph, given: list[str] | Mapping[str, str]) -> dict[str,
                 f"--state cannot feed {outputs[y]!r} to {inputs[x]!r}. Pair one output with one input of its type."
             )
     free = {name: value for name, value in inputs.items() if name not in pairs.values()}
-    return dict(_usual_pairs({name: y for name, y in outputs.items() if name not in pairs}, free)) | pairs
+    pairs = dict(_usual_pairs({name: y for name, y in outputs.items() if name not in pairs}, free)) | pairs
+    beside = {y: x for x in free for y in (f"new_{x}", f"next_{x}") if y in outputs and x not in pairs.values()}
+    return beside | pairs if pairs else {}
+
+
+def state_shapes(graph: Graph, states: Mapping[str, str], options: Options) -> dict[str, list[int]]:
+    """A recurrent layer's state is [layers, batch, size]. Where that batch has no name, nothing else would pin it."""
+    given = (shape[batch_axis(x) or 0] for x in graph.inputs if (shape := options.input_shape.get(x.name)))
+    if options.max_length or "" in options.input_shape or any(size != 1 for size in given):
+        return {}
+    shapes = {}
+    for x in (x for x in graph.inputs if x.name in states.values()):
+        match x.known_shape:
+            case (int(layers), None, int(size)):
+                shapes[x.name] = [layers, 1, size]
+    return shapes
 
 
 def _named_pair(text: str, outputs: Mapping[str, Value], inputs: Mapping[str, Value]) -> tuple[str, str]:
@@ -47,15 +63,17 @@ def _usual_pairs(outputs: Mapping[str, Value], inputs: Mapping[str, Value]) -> I
     for name, y in outputs.items():
         stem = _stem(name)
         x = next((by_stem[key] for key in (stem, stem.removesuffix("n")) if key in by_stem), None)
-        is_marked = (
-            re.match(r"present|new|next", name.lower())
-            or STATE_WORDS.search(x.name.lower() if x else "")
-            or STATE_WORDS.search(stem)
-        )
-        if x and x is not y and stem and is_marked and not NOT_STATES.search(x.name) and x.known_dtype == y.known_dtype:
+        if x and x is not y and _is_named_as_a_state(x.name) and x.known_dtype == y.known_dtype:
             yield name, x.name
 
 
+def _is_named_as_a_state(name: str) -> bool:
+    return bool(STATE_WORDS.search(_words(name))) and not NOT_STATES.search(name)
+
+
 def _stem(name: str) -> str:
-    words = re.sub(r"([a-z])([A-Z])", r"\1_\2", name).lower()
-    return re.sub(r"[\W_]+", "", ROLES.sub("", words))
+    return re.sub(r"[\W_]+", "", ROLES.sub("", _words(name)))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", name).lower()

@@ -78,7 +78,8 @@ def _for_the_npu(y: Value, padder: Padder, pad: Pad) -> Padded | None:
     if not all(padder.shape(y)):
         pad.empty[y.name] = [list(padder.shape(y)), padder[y].value.dtype.name]
         return None
-    if source in padder.graph.inputs and source.known_dtype == y.known_dtype and padder[source].axes:
+    has_others = any(source_of(other) not in padder.graph.inputs for other in padder.graph.outputs)
+    if has_others and source in padder.graph.inputs and source.known_dtype == y.known_dtype and padder[source].axes:
         pad.caches[y.name] = [source.name, None]
         return None
     if (cache := cache_behind(y, padder.graph)) and cache.axis in padder[cache.past].axes:

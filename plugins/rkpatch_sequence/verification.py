@@ -28,7 +28,7 @@ def verified_model(
     cases += filter(None, (case_of(original, sample) for sample in (*_further_samples(original, axes), *samples)))
     for masking in Masking:
         model = pad_graph(original, axes, probes, masking)
-        tolerance = UNMASKED_TOLERANCE if masking is Masking.NONE and model.padder.has_masked else TOLERANCE
+        tolerance = UNMASKED_TOLERANCE if masking is Masking.OWN and model.padder.self_masked else TOLERANCE
         if all(agrees(model.run, case, tolerance) for case in cases):
             return model, cases
     raise _first_wrong_node(original, model, next(case[0] for case in cases if not agrees(model.run, case)))

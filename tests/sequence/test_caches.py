@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import rkpatch
+from rkpatch.testing import make_model
 from run_models import original_outputs
 from sequence_models import assert_agrees, decoder, decoder_feeds, noise, patched
 
@@ -82,3 +83,15 @@ def test_a_merged_decoder_becomes_two_models_behind_one_session(tmp_path):
         assert_agrees(session, model, decoder_feeds(False, past, tokens) | {"use_cache_branch": np.array([switch])})
     with pytest.raises(rkpatch.UsageError, match="'use_cache_branch' is missing"):
         session.run(decoder_feeds(False, 5, 1))
+
+
+@pytest.mark.parametrize(("other", "is_rounded"), [("Relu(x)", True), ("Relu(n)", False)])
+def test_a_norms_scale_is_rounded_where_weights_can_make_up_for_it(other, is_rounded, tmp_path):
+    text = f"""(float[1,1,8] x, float[1,P,8] past) => (float[1,1,8] y, float[1,Q,8] present) {{
+        n = LayerNormalization(x, g, b) k = MatMul(n, w) present = Concat<axis=1>(past, k)
+        m = ReduceSum(present, time) o = {other} y = Add(m, o) }}"""
+    model = make_model(text, 17, g=(8,), b=(8,), w=(8, 8), time=[1])
+    session, report = patched(model, tmp_path, "rk3588", max_length=6)
+    (scale,) = (node.inputs[1].values for node in report.graph.nodes if node.op == "LayerNormalization")
+    assert np.array_equal(scale, scale.astype("float16")) == is_rounded
+    assert_agrees(session, model, {"x": noise(1, 1, 8), "past": noise(1, 3, 8)}, 1e-6)

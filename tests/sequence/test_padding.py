@@ -57,6 +57,8 @@ BODIES = {
     "count": "s = Shape(r) n = Gather(s, i2) f = Cast<to=1>(n) y = Div(r, f)",
     "triangle": "t = Transpose<perm=[0,2,1]>(r) s = MatMul(t, r) y = Trilu<upper=0>(s)",
     "nan in the padding": "q = Div(x, x) p = Mul(q, r) y = ReduceMean<axes=[2]>(p)",
+    "topk": "y, i = TopK<axis=1>(r, three)",
+    "one hot": "a = ArgMax<axis=1, keepdims=0>(r) y = OneHot<axis=1>(a, five, two)",
     "lstm": 't = Transpose<perm=[2,0,1]>(r) y = LSTM<hidden_size=2, direction="bidirectional">(t, gate, rec)',
     "last state": 't = Transpose<perm=[2,0,1]>(r) all, y = LSTM<hidden_size=2, direction="bidirectional">(t, gate, rec)',
 }
@@ -117,7 +119,7 @@ def test_rules_in_a_row_on_a_chip(tmp_path_factory, names):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("[culprit] y, i = TopK<axis=2>(r, o)", "cannot pad TopK"),
+        ("[culprit] y, i = TopK<axis=2>(r, o)", "ranks along"),
         ('[culprit] y = Conv<auto_pad="SAME_UPPER", strides=[2]>(r, w)', "automatic padding"),
         (
             '[culprit] y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(r, "", scales)',
@@ -153,6 +155,26 @@ def test_the_models_own_mask_is_used(tmp_path):
     assert_agrees(session, model, {"x": noise(1, 4, 4), "mask": np.float32([[1, 0, 1, 1]])})
     with pytest.raises(rkpatch.UsageError, match="needs the size"):
         session.run({"x": noise(1, 4, 4), "mask": np.ones((1, 5))})
+
+
+@pytest.mark.parametrize(
+    "body", ["m = ReduceMax(x) y = Sub(x, m)", "c = Conv<pads=[1,1]>(x, w, b) r = Relu(c) y = Conv<pads=[1,1]>(r, w)"]
+)
+@pytest.mark.parametrize("level", [-8, 8])
+def test_a_leak_that_noise_does_not_show(body, level, tmp_path):
+    weights = {"w": np.ones((40, 40, 3), "float32"), "b": np.full(40, -50, "float32")}
+    model = make_model(f"(float[1,40,T] x) => (float[1,40,T] y) {{ {body} }}", **weights)
+    assert_agrees(patched(model, tmp_path, max_length=9)[0], model, {"x": noise(1, 40, 4) + level})
+
+
+def test_noise_has_the_largest_length():
+    job = rkpatch.patch(model_of(BODIES["softmax"]), rkpatch.Options(target="onnx", max_length=MOST))
+    assert job.noise["T_length"] == MOST
+
+
+def test_a_limit_that_the_original_does_not_take_is_named():
+    (obstacle,) = rkpatch.check(model_of(BODIES["positions"]), target="onnx", max_length=30).obstacles
+    assert "the original fails at T = 30" in obstacle.why
 
 
 def test_a_length_input_stays_one(tmp_path):

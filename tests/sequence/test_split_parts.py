@@ -63,3 +63,9 @@ def test_a_dataset_is_handed_over_in_pieces(tmp_path):
     np.save(tmp_path / "long.npy", np.abs(noise(1, 70)))
     report = patched(VOCODER, tmp_path, "rk3588", split=True, max_length=32, dataset=tmp_path / "long.npy")[1]
     assert report.verification.detail.startswith(("on 3 of", "on 4 of"))
+
+
+def test_a_model_that_takes_no_short_input(tmp_path):
+    model = make_model("(float[1,4,T] x) => (int64[3,K] y) { c = Conv(x, w) r = Relu(c) y = NonZero(r) }", w=(4, 4, 25))
+    session, _ = patched(model, tmp_path, "rk3588", split=True, max_length=64)
+    assert_agrees(session, model, {"x": noise(1, 4, 100)})

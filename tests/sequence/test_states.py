@@ -4,7 +4,7 @@ import pytest
 import rkpatch
 from rkpatch.testing import make_model
 from run_models import original_outputs
-from sequence_models import noise, patched, recurrent
+from sequence_models import assert_agrees, noise, patched, recurrent
 
 
 def pairs(fed, given, **options):
@@ -32,7 +32,15 @@ def test_the_usual_names_are_paired(fed, given):
 
 @pytest.mark.parametrize(
     ("fed", "given"),
-    [("input", "output"), ("image_in", "image_out"), ("hidden_states", "out_hidden_states"), ("a:0", "b:0")],
+    [
+        ("input", "output"),
+        ("image_in", "image_out"),
+        ("hidden_states", "out_hidden_states"),
+        ("a:0", "b:0"),
+        ("input_values", "output_values"),
+        ("keypoints_in", "keypoints_out"),
+        ("init_image", "new_image"),
+    ],
 )
 def test_other_names_are_paired_when_asked(fed, given):
     assert pairs(fed, given) == {}
@@ -52,6 +60,20 @@ def test_ends_of_other_shapes_are_no_state():
     assert "states" not in rkpatch.check(model, target="onnx").extra
     with pytest.raises(rkpatch.UsageError, match="pass --max-length"):
         rkpatch.check(model, target="onnx", state=["stateN:state"])
+
+
+def test_a_state_has_the_batch_of_the_other_inputs():
+    model = make_model("(float[B,8] x, float[1,B,8] h0) => (float[1,B,8] hn) { hn = Add(h0, x) }")
+    assert rkpatch.apply(model, target="onnx", input_shape={"x": [4, 8]}).graph.inputs[1].shape == (1, 4, 8)
+    unnamed = make_model("(float[?,8] x, float[2,?,8] h0) => (float[2,?,8] hn) { hn = Add(h0, x) }")
+    assert rkpatch.apply(unnamed, target="onnx").graph.inputs[1].shape == (2, 1, 8)
+
+
+def test_a_scalar_input_gets_an_axis_for_the_compiler(tmp_path):
+    model = make_model("(float[1,8] x, float k, int64 i) => (y) { a = Mul(x, k) y = Gather<axis=1>(a, i) }")
+    session, report = patched(model, tmp_path, "rk3588")
+    assert [value.shape for value in report.graph.inputs] == [(1, 8), (1,), (1,)]
+    assert_agrees(session, model, {"x": noise(1, 8), "k": np.array(2, "float32"), "i": np.array(3)})
 
 
 def rolled(steps):

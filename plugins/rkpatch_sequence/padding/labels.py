@@ -66,11 +66,15 @@ def contraction(p: Padder, op: Builder, node: Node) -> Padded:
         p.is_local = False
         sides = [(index, own.index(label)) for index, own in enumerate(labels) if label in own]
         sides = [(index, axis) for index, axis in sides if axis in operands[index].axes]
-        sides.sort(key=lambda side: (side[1] not in operands[side[0]].zeroed, operands[side[0]].value.size))
+        sides.sort(key=lambda side: _cost_of_masking(p, operands[side[0]], side[1]))
         for index, axis in sides if p.masking is Masking.CHOICE else sides[:1]:
             operands[index] = Padded(p.filled(op, operands[index], [axis]), operands[index].axes)
     axes = {axis: layouts[label] for axis, label in enumerate(result) if label in layouts}
     return Padded(p.same(node, *(x.value for x in operands))[0], axes)
+
+
+def _cost_of_masking(p: Padder, x: Padded, axis: int) -> int:
+    return 0 if axis in x.zeroed or x.value in p.self_masked else x.value.size
 
 
 def _labels_of(node: Node, ranks: Sequence[int]) -> tuple[Sequence[Labels], Labels]:

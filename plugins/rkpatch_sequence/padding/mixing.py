@@ -93,6 +93,12 @@ def normalization(p: Padder, op: Builder, node: Node) -> Padded:
     return Padded(result, x.axes)
 
 
+def top_k(p: Padder, op: Builder, node: Node) -> list[Padded]:
+    x = p[node.inputs[0]]
+    require(node.arg("axis") % x.value.rank not in x.axes, "it ranks along an open axis")
+    return [Padded(value, x.axes) for value in p.same(node)]
+
+
 def lp_normalization(p: Padder, op: Builder, node: Node) -> Padded:
     x = p[node.inputs[0]]
     return Padded(p.same(node, p.filled(op, x, _along(p, x, [node.arg("axis")])))[0], x.axes)
@@ -120,4 +126,5 @@ RULES: dict[str, PaddingRule] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrence),
     "CumSum": cumsum,
     "LpNormalization": lp_normalization,
+    "TopK": top_k,
 }

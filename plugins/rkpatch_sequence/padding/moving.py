@@ -198,6 +198,12 @@ def gather(p: Padder, op: Builder, node: Node) -> Padded:
     return Padded(p.taken(op, x, axis, indices), axes)
 
 
+def one_hot(p: Padder, op: Builder, node: Node) -> Padded:
+    x = p[node.inputs[0]]
+    new = node.arg("axis") % (x.value.rank + 1)
+    return Padded(p.same(node)[0], {axis + (axis >= new): layout for axis, layout in x.axes.items()})
+
+
 def scatter_nd(p: Padder, op: Builder, node: Node) -> Padded:
     """PyTorch writes `mask[..., :n] = other` so, also where that is the whole mask."""
     data, indices, updates = node.inputs
@@ -237,6 +243,7 @@ RULES: dict[str, PaddingRule] = {
     "Expand": expand,
     "Gather": gather,
     "GatherElements": gather_elements,
+    "OneHot": one_hot,
     "Range": arange,
     "ScatterND": scatter_nd,
     "Slice": slice_,

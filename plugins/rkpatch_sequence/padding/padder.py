@@ -20,6 +20,7 @@ import rkpatch
 from rkpatch import Builder, Decline, Graph, InvalidNode, Node, Value, Variable, require
 from rkpatch_sequence.open_axes import OpenAxes
 from rkpatch_sequence.padding.bookkeeping import Bookkeeping
+from rkpatch_sequence.padding.own_masks import masked_by_the_model
 from rkpatch_sequence.probes import Probe
 from rkpatch_sequence.sizes import Layout, Lengths, Size, joined, total
 
@@ -30,9 +31,9 @@ HIDDEN = -1e4  # a score that a Softmax turns into zero, in float16 too
 class Masking(enum.Enum):
     """How the padding is replaced, from the cheapest way to the safest."""
 
-    NONE = "the model's own masks keep the padding out"
-    PRODUCT = "masks keep the padding out"
-    CHOICE = "masks keep the padding out, which may hold NaN"
+    OWN = enum.auto()  # as PRODUCT, but not where the model's own mask has come first
+    PRODUCT = enum.auto()
+    CHOICE = enum.auto()  # a Where, which also holds against NaN and against any score
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Padder:
     def __init__(self, graph: Graph, axes: OpenAxes, probes: Sequence[Probe], masking: Masking) -> None:
         self.graph, self.probes, self.masking = graph, probes, masking
         self.most = axes.most
-        self.has_masked = False  # whether any rule has asked for a mask
+        self.self_masked = masked_by_the_model(graph, axes) if masking is Masking.OWN else set()
         self.is_local = True  # whether no node works along a whole open axis
         self.whereabouts: list[Value] = []  # tensors that tell the whole length, or a place in it
         self._tensors: dict[Value, Padded | Unpaddable] = {}
@@ -140,6 +141,8 @@ class Padder:
 
     def _record(self, old: Value, new: Padded) -> None:
         self._tensors[old] = new
+        if old in self.self_masked:
+            self.self_masked.add(new.value)
         for layout in new.axes.values():
             self._layouts.setdefault(self.totals(layout), layout)
 
@@ -230,11 +233,13 @@ class Padder:
         """With this value in the padding of these axes. `HIDDEN` may be added to what is there."""
         value = x.value
         for axis in (axis for axis in axes if axis in x.axes and (fill or axis not in x.zeroed)):
-            self.has_masked, place = True, (x.axes[axis], value.rank, axis)
-            if self.masking is Masking.NONE:
+            place = (x.axes[axis], value.rank, axis)
+            if value in self.self_masked and fill in (0, HIDDEN):
                 break
             if self.masking is Masking.CHOICE or value.dtype.kind != "f" or fill not in (0, HIDDEN):
-                value = op.Where(self.books.valid(*place), value, op.constant(fill, value.dtype))
+                value = op.Where(
+                    self.books.valid(*place), value, op.constant(-np.inf if fill == HIDDEN else fill, value.dtype)
+                )
             elif fill:
                 value = value + self.books.bias(*place, value.dtype, fill)
             else:

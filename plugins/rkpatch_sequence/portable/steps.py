@@ -58,7 +58,8 @@ class Pad(Step):
                 raise RunError(f"The input {name!r} must be {lengths[key]}, the length of what it describes.")
         for key, (least, most) in self.limits.items():
             if not least <= lengths[key] <= most:
-                raise RunError(f"{key!r} is {lengths[key]}, and the model was made for {least} to {most}.")
+                advice = ". Pass less, or make it with a larger --max-length" * (lengths[key] > most)
+                raise RunError(f"{key!r} is {lengths[key]}, and the model was made for {least} to {most}{advice}.")
         return lengths
 
     def slots(self, segments: list[Any], lengths: dict[str, int]) -> tuple[np.ndarray, int]:
