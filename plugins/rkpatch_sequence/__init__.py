@@ -7,6 +7,7 @@ import rkpatch
 from rkpatch import Graph, Job, Options
 from rkpatch_sequence import merged_decoder
 from rkpatch_sequence.flags import FLAGS
+from rkpatch_sequence.grouped_heads import share_grouped_heads
 from rkpatch_sequence.norm_scales import round_norm_scales
 from rkpatch_sequence.passes import choose_largest_shapes, pad_open_axes
 from rkpatch_sequence.plan import add_to_plan
@@ -43,7 +44,7 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl(specname="rkpatch_passes", trylast=True)
 def rkpatch_passes_after_pinning() -> list[rkpatch.Pass]:
-    return [pad_open_axes, round_norm_scales]
+    return [pad_open_axes, share_grouped_heads, round_norm_scales]
 
 
 @rkpatch.hookimpl

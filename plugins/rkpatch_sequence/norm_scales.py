@@ -6,7 +6,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
-from rkpatch_sequence.sequence import SEQUENCE
+from rkpatch_sequence.sequence import has_cache
 
 
 @graph_pass(Stage.FINISH)
@@ -15,8 +15,7 @@ def round_norm_scales(job: Job) -> bool:
 
     A language model has a few very large channels. The error of their scale is the same for every token in the cache.
     """
-    has_cache = SEQUENCE in job.stash and job.stash[SEQUENCE].axes.past is not None
-    if not has_cache or job.is_quantized or not job.target.toolchain:
+    if not has_cache(job) or job.is_quantized or not job.target.toolchain:
         return False
     return sum(_round_scale(job, node) for node in job.graph.nodes if node.op == "LayerNormalization") > 0
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rkpatch import Options, Sample, StashKey
+from rkpatch import Job, Options, Sample, StashKey
 from rkpatch_run import Step
 from rkpatch_sequence.open_axes import OpenAxes
 
@@ -37,3 +37,7 @@ class Sequence:
 
 
 SEQUENCE = StashKey[Sequence]()
+
+
+def has_cache(job: Job) -> bool:
+    return SEQUENCE in job.stash and job.stash[SEQUENCE].axes.past is not None

@@ -12,6 +12,7 @@ from sequence_models import assert_agrees, decoder, decoder_feeds, noise, patche
 def test_one_graph_serves_every_step_and_the_prompt(has_mask, tmp_path):
     session, report = patched(model := decoder(has_mask), tmp_path, "rk3588", max_length=12)
     assert {value.name: value.shape for value in report.graph.outputs}["present.0.key"] == (1, 2, 1, 8)
+    assert not any(node.op == "Expand" for node in report.graph.nodes)  # grouped heads share the cache
     for past, tokens in ((0, 1), (5, 1), (12, 1), (0, 6), (3, 10)):
         assert_agrees(session, model, decoder_feeds(has_mask, past, tokens))
     with pytest.raises(rkpatch.UsageError, match="'P' is 13"):
@@ -95,3 +96,16 @@ def test_a_norms_scale_is_rounded_where_weights_can_make_up_for_it(other, is_rou
     (scale,) = (node.inputs[1].values for node in report.graph.nodes if node.op == "LayerNormalization")
     assert np.array_equal(scale, scale.astype("float16")) == is_rounded
     assert_agrees(session, model, {"x": noise(1, 1, 8), "past": noise(1, 3, 8)}, 1e-6)
+
+
+@pytest.mark.parametrize(("groups", "axis", "is_shared"), [(1, 2, True), (2, 2, True), (2, 1, False)])
+def test_heads_share_a_cache_only_in_groups_side_by_side(groups, axis, is_shared, tmp_path):
+    text = f"""(float[1,{groups},1,8] k, float[1,6,1,8] q, float[1,{groups},P,8] past) => (float[1,6,1,Q] y, float[1,{groups},Q,8] present) {{
+        present = Concat<axis=2>(past, k) u = Unsqueeze(present, axis) e = Expand(u, copies) r = Reshape(e, heads)
+        t = Transpose<perm=[0,1,3,2]>(r) s = Mul(t, half) y = MatMul(q, s) }}"""
+    copies = [6 // groups if index == axis else 1 for index in range(5)]
+    model = make_model(text, 17, axis=[axis], copies=copies, heads=[1, 6, -1, 8], half=0.5)
+    session, report = patched(model, tmp_path, max_length=6)
+    assert any(node.op == "Expand" for node in report.graph.nodes) != is_shared
+    feeds = {"k": noise(1, groups, 1, 8), "q": noise(1, 6, 1, 8), "past": noise(1, groups, 3, 8)}
+    assert_agrees(session, model, feeds)
