@@ -6,6 +6,7 @@ from typing import Any
 import rkpatch
 from rkpatch import Graph, Job, Options
 from rkpatch_sequence import merged_decoder
+from rkpatch_sequence.added_masks import add_masks
 from rkpatch_sequence.flags import FLAGS
 from rkpatch_sequence.grouped_heads import share_grouped_heads
 from rkpatch_sequence.norm_scales import round_norm_scales
@@ -44,7 +45,7 @@ def rkpatch_passes() -> list[rkpatch.Pass]:
 
 @rkpatch.hookimpl(specname="rkpatch_passes", trylast=True)
 def rkpatch_passes_after_pinning() -> list[rkpatch.Pass]:
-    return [pad_open_axes, share_grouped_heads, round_norm_scales]
+    return [pad_open_axes, share_grouped_heads, add_masks, round_norm_scales]
 
 
 @rkpatch.hookimpl

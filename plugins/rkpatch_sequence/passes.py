@@ -12,6 +12,7 @@ from rkpatch import (
     Draft,
     Graph,
     Obstacle,
+    Sample,
     Severity,
     Stage,
     Unfit,
@@ -139,10 +140,7 @@ def _pad(job: Draft, sequence: Sequence) -> StaticModel | None:
     sequence.steps = [outer, model.pad] if outer else [model.pad] if model.pad.limits else []
     sequence.shapes = _open_shapes(original, axes, isinstance(outer, Prompt))
     sequence.example = sample_at(original, axes, lengths_at(axes, [0.5]))
-    known = {
-        name: array for name, array in _padded(model, probes[0]).items() if array.dtype.kind != "f" or "mask" in name
-    }
-    job.options = job.options.replace(known_noise=known)
+    job.options = job.options.replace(known_noise=_with_padding(original, axes, model))
     _describe(job, model, outer, len(cases))
     return model
 
@@ -167,9 +165,10 @@ def _probe(graph: Graph, axes: OpenAxes) -> list[Probe]:
     return probes
 
 
-def _padded(model: StaticModel, probe: Probe) -> dict[str, np.ndarray]:
-    lengths = {name: np.array([probe.lengths[length]]) for length, name in model.pad.added.items()}
-    return {value.name: (probe.sample | lengths)[value.name] for value in model.graph.inputs}
+def _with_padding(original: Graph, axes: OpenAxes, model: StaticModel) -> Sample:
+    """Noise that leaves some padding, so that a compiler which gets a mask wrong is found out."""
+    padded = model.pad.padded(sample_at(original, axes, lengths_at(axes, [0.75])))
+    return {value.name: padded[value.name] for value in model.graph.inputs}
 
 
 def _allow_empty(original: Graph, axes: OpenAxes, model: StaticModel) -> None:

@@ -65,13 +65,7 @@ def _further_samples(graph: Graph, axes: OpenAxes) -> Iterator[Sample]:
 
 
 def _first_wrong_node(original: Graph, model: StaticModel, sample: Sample) -> Unpaddable:
-    lengths, padded = model.pad.lengths_of(sample), {}
-
-    def record(tensors: Sample) -> Sample:
-        padded.update(tensors)
-        raise CannotRun(original.nodes[-1], "")
-
-    agrees(lambda x: model.pad.run(x, record), (sample, {}))
+    lengths, padded = model.pad.lengths_of(sample), model.pad.padded(sample)
     twins, layouts = {value.name: value for value in model.graph.values()}, model.padder.layouts_by_name()
     both = [value for node in original.nodes for value in node.writes if value.name in twins and value.name in layouts]
     wanted = rkpatch.compute(both, {value: sample[value.name] for value in original.inputs})

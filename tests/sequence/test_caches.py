@@ -109,3 +109,14 @@ def test_heads_share_a_cache_only_in_groups_side_by_side(groups, axis, is_shared
     assert any(node.op == "Expand" for node in report.graph.nodes) != is_shared
     feeds = {"k": noise(1, groups, 1, 8), "q": noise(1, 6, 1, 8), "past": noise(1, groups, 3, 8)}
     assert_agrees(session, model, feeds)
+
+
+@pytest.mark.parametrize(("low", "is_added"), [(-3e38, True), (-5.0, False)])
+def test_the_lowest_float_is_added_to_the_scores(low, is_added, tmp_path):
+    text = """(float[1,1] x, float[1,M] mask, float[1,P] past) => (float[1,1] y, float[1,Q] present) {
+        present = Concat<axis=1>(past, x) hidden = Less(mask, half) t = Tanh(present)
+        scores = Where(hidden, low, t) p = Softmax(scores) y = ReduceMax(p) }"""
+    session, report = patched(model := make_model(text, 17, low=low, half=0.5), tmp_path, max_length=6)
+    choice = next(node for node in report.graph.nodes if node.op == "Where")
+    assert choice.inputs[2].is_constant == is_added
+    assert_agrees(session, model, {"x": noise(1, 1), "mask": np.float32([[0, 1, 1, 1]]), "past": noise(1, 3)})

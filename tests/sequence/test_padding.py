@@ -167,9 +167,9 @@ def test_a_leak_that_noise_does_not_show(body, level, tmp_path):
     assert_agrees(patched(model, tmp_path, max_length=9)[0], model, {"x": noise(1, 40, 4) + level})
 
 
-def test_noise_has_the_largest_length():
+def test_noise_has_both_data_and_padding():
     job = rkpatch.patch(model_of(BODIES["softmax"]), rkpatch.Options(target="onnx", max_length=MOST))
-    assert job.noise["T_length"] == MOST
+    assert MOST / 2 < job.noise["T_length"] < MOST
 
 
 def test_a_limit_that_the_original_does_not_take_is_named():

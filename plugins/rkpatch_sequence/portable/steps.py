@@ -28,6 +28,16 @@ class Pad(Step):
     empty: dict[str, list[Any]]  # an output with no elements: its shape and type
 
     def run(self, tensors: dict[str, Any], inner: Callable[..., dict[str, Any]]) -> dict[str, Any]:
+        lengths, results = self.lengths_of(tensors), inner(self.padded(tensors))
+        for name, axes in self.outputs.items():
+            for axis, segments in axes.items():
+                results[name] = results[name].take(self.slots(segments, lengths)[0], int(axis))
+        for name, (past, along) in self.caches.items():
+            new = [] if along is None else [results[name]]
+            results[name] = np.concatenate([tensors[past].astype(new[0].dtype), *new], along) if new else tensors[past]
+        return {**results, **{name: np.zeros(*facts) for name, facts in self.empty.items()}}
+
+    def padded(self, tensors: dict[str, Any]) -> dict[str, Any]:
         lengths, padded = self.lengths_of(tensors), dict(tensors)
         for name, axes in self.inputs.items():
             for axis, segments in axes.items():
@@ -38,14 +48,7 @@ class Pad(Step):
                 shape[int(axis)] = room
                 array, padded[name] = padded[name], np.zeros_like(padded[name], shape=shape)
                 np.moveaxis(padded[name], int(axis), 0)[slots] = np.moveaxis(array, int(axis), 0)
-        results = inner({**padded, **{name: np.array([lengths[key]], np.int64) for key, name in self.added.items()}})
-        for name, axes in self.outputs.items():
-            for axis, segments in axes.items():
-                results[name] = results[name].take(self.slots(segments, lengths)[0], int(axis))
-        for name, (past, along) in self.caches.items():
-            new = [] if along is None else [results[name]]
-            results[name] = np.concatenate([tensors[past].astype(new[0].dtype), *new], along) if new else tensors[past]
-        return {**results, **{name: np.zeros(*facts) for name, facts in self.empty.items()}}
+        return {**padded, **{name: np.array([lengths[key]], np.int64) for key, name in self.added.items()}}
 
     def lengths_of(self, tensors: dict[str, Any]) -> dict[str, int]:
         lengths: dict[str, int] = {}
