@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from rkpatch import CannotRun, Draft, Graph, PathLike, Sample, UsageError
 from rkpatch_run import RunError
 from rkpatch_sequence.samples import Reader, Stream, rolled, write_samples
 from rkpatch_sequence.sequence import Sequence
-from rkpatch_sequence.static_model import StaticModel
+from rkpatch_sequence.static_model import StaticModel, function_of
 
 MOST_VERIFIED = 3  # samples of the dataset, at their true lengths
 MOST_CALIBRATED, MOST_JUDGED = 300, 200  # steps of streams
@@ -105,7 +105,7 @@ def _static_streams(
 ) -> Iterator[Stream]:
     """Each call that a session would make to the static model, for each of the user's streams."""
     graph, calls, refusals, is_any = model.graph if model else original, [], [], False
-    run = _function_of(graph)
+    run = model.run_padded if model else function_of(original)
 
     def record(raw: Sample) -> Sample:
         calls.append({value.name: raw[value.name] for value in graph.inputs})
@@ -129,8 +129,3 @@ def _static_streams(
         raise UsageError(f"The model takes no sample of the dataset: {refusals[0]} Check the samples and --max-length.")
     if refusals:
         job.report.warnings.append(f"{len(refusals)} samples are left out or cut short: {refusals[0]}")
-
-
-def _function_of(graph: Graph) -> Callable[[Sample], Sample]:
-    function = rkpatch.as_function(graph.outputs, graph.inputs)
-    return lambda x: dict(zip((y.name for y in graph.outputs), function({v: x[v.name] for v in graph.inputs})))

@@ -41,9 +41,9 @@ ADVICE = "give each length with --input-shape, or leave this node to the host wi
 @graph_pass(Stage.INTERFACE)
 def choose_largest_shapes(job: Draft) -> bool:
     options, graph = job.options, job.graph
-    if "sequence" in options.skip and (options.max_length or options.state):
-        raise UsageError("--max-length and --state need the plugin sequence. Leave it out of --skip.")
     if "sequence" in options.skip:
+        if options.max_length or options.state:
+            raise UsageError("--max-length and --state need the plugin sequence. Leave it out of --skip.")
         return False
     states = {y: x for y, x in pair_states(graph, options.state).items() if x not in options.input_value}
     job.stash[SEQUENCE] = sequence = Sequence(options, OpenAxes(), states, {})

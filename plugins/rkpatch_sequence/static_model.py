@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
 
 import rkpatch
 from rkpatch import Builder, Graph, Sample, Value
@@ -30,16 +29,23 @@ class StaticModel:
     reach: Fraction | None  # None if some element depends on the whole length, or on its place in it
 
     @cached_property
-    def _function(self) -> Any:
-        return rkpatch.as_function(self.graph.outputs, self.graph.inputs)
-
-    def run_padded(self, tensors: Sample) -> Sample:
-        results = self._function({value: tensors[value.name] for value in self.graph.inputs})
-        return {value.name: array for value, array in zip(self.graph.outputs, results)}
+    def run_padded(self) -> Callable[[Sample], Sample]:
+        return function_of(self.graph)
 
     def run(self, sample: Sample) -> Sample:
         """As the original is run."""
         return self.pad.run(sample, self.run_padded)
+
+
+def function_of(graph: Graph) -> Callable[[Sample], Sample]:
+    """From its inputs by name to its outputs by name."""
+    function = rkpatch.as_function(graph.outputs, graph.inputs)
+
+    def run(tensors: Sample) -> Sample:
+        results = function({value: tensors[value.name] for value in graph.inputs})
+        return {value.name: array for value, array in zip(graph.outputs, results)}
+
+    return run
 
 
 def pad_graph(original: Graph, axes: OpenAxes, probes: Sequence[Probe], masking: Masking) -> StaticModel:
