@@ -17,7 +17,7 @@ from rkpatch_ops.elementwise import (
 )
 from rkpatch_ops.float16.overflow import rescale_overflows
 from rkpatch_ops.float16.whole_numbers import keep_integers
-from rkpatch_ops.general import control_flow, defaults, function_bodies, node_order
+from rkpatch_ops.general import board_forms, control_flow, defaults, function_bodies, node_order
 from rkpatch_ops.linalg import einsum, fourier, matmul
 from rkpatch_ops.nn import (
     conv_pool_3d,
@@ -39,7 +39,7 @@ from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, t
 # Rules are tried in this order, so changing it can change a patched model.
 # Those that keep the operator as it is come first, and ONNX's own function bodies are the last resort.
 RULE_MODULES = (
-    defaults,
+    defaults, board_forms,
     activations, arithmetic, softmax_attention, axis_layout, space_depth, casts, fused_layers, fused_attention,
     control_flow, convolution, cumulative, einsum, exponentials, gather, masks, choices, logic, matmul, normalization,
     padding, broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod,
