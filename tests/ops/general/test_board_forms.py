@@ -30,17 +30,17 @@ def test_other_clips_stay(body):
 
 
 @pytest.mark.parametrize("target", ["rk3588", "rv1106"])
-@pytest.mark.parametrize(
-    ("dtype", "body"), [("float", "y = Clip(x, , k)"), ("float", "y = Min(x, k)"), ("float16", "y = Clip(x, , k)")]
-)
-def test_no_clip_reaches_a_board_without_its_minimum(dtype, body, target, save, tmp_path):
-    rkpatch.apply(save(clip(dtype, body)), tmp_path / "out.onnx", target=target)
-    (node,) = (node for node in onnx.load(tmp_path / "out.onnx").graph.node if node.op_type != "Cast")
+@pytest.mark.parametrize("body", ["y = Clip(x, , k)", "y = Min(x, k)"])
+def test_no_clip_reaches_a_board_without_its_minimum(body, target, save, tmp_path):
+    rkpatch.apply(save(clip("float", body)), tmp_path / "out.onnx", target=target)
+    (node,) = onnx.load(tmp_path / "out.onnx").graph.node
     assert (node.op_type, all(node.input)) == ("Clip", True)
 
 
-def test_a_clip_in_float64_still_fits_a_chip_that_cannot_cast_it(save, tmp_path):
-    assert rkpatch.apply(save(clip("double")), tmp_path / "out.onnx", target="rv1106").ok
+@pytest.mark.parametrize("dtype", ["float16", "double"])
+def test_other_floats_still_fit_a_chip_that_cannot_cast_them(dtype, save, tmp_path):
+    model = save(clip(dtype, "a = Mul(x, k) c = Clip(a, , k) y = Add(c, x)"))
+    assert rkpatch.apply(model, tmp_path / "out.onnx", target="rv1106").ok
 
 
 def test_int32_is_compared_in_int64():
