@@ -61,3 +61,11 @@ def test_the_positions_of_roberta_fit_an_old_runtime(dtype, narrowed, save, tmp_
     patched, ids = onnx.load(tmp_path / "out.onnx"), np.array([[0, 250_000, 250_002, 1, 250_001, 250_001]], dtype)
     assert "CumSum" not in ops_of(patched)
     assert_same_values(onnx.load(model), patched, {"ids": ids})
+
+
+def test_a_mean_that_breaks_the_old_optimiser_is_rewritten(save):
+    text = """(float[1,8,7,7] x) => (float[1,8] y) {
+        m = ReduceMean<keepdims=0>(x, axes) y = LayerNormalization<axis=-1, epsilon=1e-5>(m, s, s) }"""
+    model = save(text, axes=[-2, -1], s=np.ones(8, np.float32))
+    assert not rkpatch.check(model, target="rk3588", toolkit_version="2.3.2").ok
+    assert rkpatch.apply(model, model.with_name("out.onnx"), target="rk3588", toolkit_version="2.3.2").ok
