@@ -12,6 +12,7 @@ from rkpatch_diagnose.explain_log import sentence
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 WORDS = {"npu": "NPU", "cpu": "CPU", "no_kernel": "no", "refused": "refused", "crash": "crash", "wrong": "wrong"}
+PREFIX = r"^(?:[DEIW] )?(?:(?:RKNN|RKNNAPI|load_onnx|build|config|init_runtime|inference): )?(?:\[[\d:.]+\] )?"
 TOOLKITS = {"rknn2": "rknn-toolkit2", "rknn1": "rknn-toolkit", "acuity": "acuitylite"}
 
 
@@ -77,18 +78,26 @@ def operator_rows(targets):
 def troubleshooting_page(registry):
     intro = (
         "Search this page for the vendor's line, or let `rkpatch explain LOG` [find it](diagnosing.md). "
-        "The causes and commands are for the lines that are shown; put in your own model and chip."
+        "The causes and commands are for the lines that are shown; put in your own model and chip. "
+        "A source such as `owner/name#1` is a thread on GitHub. Many threads have only users' answers, or only show "
+        "the line; the advice is then rkpatch's own. No advice was tried on a board."
     )
     sections = []
     for diagnosis in all_diagnoses(registry):
         (error,) = rkpatch.explain(diagnosis.examples[0])
-        heading = re.sub(r"^(?:[DEIW] )?(?:RKNN: |load_onnx: |build: |inference: )?(?:\[[\d:.]+\] )?", "", error.text)
+        heading = re.sub(
+            r"^(?:[DEIW] )?(?:(?:RKNN|RKNNAPI|load_onnx|build|config|init_runtime|inference): )?(?:\[[\d:.]+\] )?",
+            "",
+            error.text,
+        )
         lines = "\n".join(diagnosis.examples)
         sections += [f"## `{textwrap.shorten(heading, 100, placeholder=' ...')}`", f"```text\n{lines}\n```"]
         sections.append(sentence(error.cause))
         if error.command:
             sections.append(f"```sh\n{error.command}\n```")
         sections.append(sentence(error.advice))
+        if error.source:
+            sections.append(f"Source: {error.source}.")
     return "\n\n".join([f"# Troubleshooting\n\n{NOTE}", intro, *sections]) + "\n"
 
 

@@ -8,6 +8,7 @@ from rkpatch import Graph, Node
 from rkpatch_acuity.safe_names import nodes_for_plain_name
 from rkpatch_build import WRITE_A_RULE, Diagnosis, Facts, by_name
 
+GUIDE = "Rockchip's Trouble Shooting guide for RKNN Toolkit 1.7.5"
 ROCKCHIP = r"RKNNlib | RKNN_mark | RKNN_OP | rknn[./]api | Catch exception when | rknn_toolkit"
 
 
@@ -19,6 +20,10 @@ diagnosis = partial(Diagnosis, targets={ROCKCHIP: "rk3399pro", "": "vim3"}, loca
 
 
 def _reshape(facts: Facts) -> str:
+    if "wanted" not in facts:
+        return (
+            "a Reshape gets another number of elements than it is written for, most often as calibration feeds a batch"
+        )
     given, wanted = int(facts["given"]), int(facts["wanted"])
     if not wanted:
         return "a Reshape's target has a 0, which the toolkit does not read as 'the same size'"
@@ -76,6 +81,7 @@ DIAGNOSES = [
         ],
         "the importer does not know this operator or this form of it, such as one with a computed shape or a step",
         advice=WRITE_A_RULE,
+        source=f"{GUIDE}, chapter 5",
     ),
     diagnosis(
         "unknown operator",
@@ -109,5 +115,66 @@ DIAGNOSES = [
         ["I Try match Conv_2:out0 ... KeyError: 'dilations'"],
         "the importer crashed on a node, most often over an attribute or an input that is left at its default",
         is_vague=True,
+    ),
+    diagnosis(
+        "output shape",
+        [r"Calc node (?P<op>\w+) : (?P<name>.{1,300}?) output shape fail"],
+        ["E Calc node Conv : /model.0/conv/Conv output shape fail"],
+        "the importer cannot work out the shape of a {op}; the exception after this line may say why",
+        is_vague=True,
+        source="rockchip-linux/rknn-toolkit#464",
+    ),
+    diagnosis(
+        "name for TensorFlow",
+        [r"is not a valid scope name"],
+        ["ValueError: '_plus0_17' is not a valid scope name"],
+        "the importer hands a layer's name to TensorFlow, which refuses it, as it does one that starts with an underscore",
+        advice="rename the layer: start with a letter, and use only letters, digits and underscores",
+        source=f"{GUIDE}, chapter 5",
+    ),
+    diagnosis(
+        "networkx too new",
+        [r"MultiDiGraph .? object has no attribute .? node"],
+        ["AttributeError: 'MultiDiGraph' object has no attribute 'node'"],
+        "the installed networkx is newer than the toolkit can use",
+        "",
+        "pip install networkx==1.11",
+        source=f"{GUIDE}, chapter 5",
+    ),
+    diagnosis(
+        "no packed graph",
+        [r"has no attribute .nbg_graph_file_path"],
+        ["AttributeError: 'CaseGenerator' object has no attribute 'nbg_graph_file_path'"],
+        "the toolkit could not compile the program that packs the model",
+        "",
+        "install gcc, and use only letters, digits and underscores in the model's file name",
+        source=f"{GUIDE}, chapter 8",
+    ),
+    diagnosis(
+        "galcore of another release",
+        [r"HAL (?:user | kernel) version:? \d", r"Create tensor fail"],
+        ["[     1] HAL user version: 6.4.6.345497", "E [Init:194]Create tensor fail!"],
+        "the board's NPU libraries and its kernel driver, galcore, are most likely of different releases",
+        "",
+        "install both from one release of the board's SDK; `dmesg | grep -i galcore` shows the driver's",
+        source="VeriSilicon/TIM-VX#679 and #707, OAID/Tengine#1374",
+    ),
+    diagnosis(
+        "graph not verified",
+        [r"vsi_nn_VerifyGraph return with ret = -", r"Graph verify failed"],
+        ["E [vsi_nn_VerifyGraph:795]vsi_nn_VerifyGraph return with ret = -1", "Graph verify failed: -1"],
+        "the board's driver refuses the graph: it lacks a layer's form, or cannot compile a kernel for it",
+        "rkpatch check {model} --target {target}",
+        "set VIVANTE_SDK_DIR to the SDK's folder on the board, and VSI_NN_LOG_LEVEL=5 for a longer log",
+        is_vague=True,
+        source="VeriSilicon/TIM-VX#24 and #167",
+    ),
+    diagnosis(
+        "type on the board",
+        [r"Inputs/Outputs data type not support"],
+        ["[op_check:185]Inputs/Outputs data type not support:  INT16,  INT32"],
+        "the board's driver has no kernel for a layer with these element types",
+        advice="quantize to uint8, or cut the model before that layer with --outputs",
+        source="rockchip-linux/rknn-toolkit#394",
     ),
 ]

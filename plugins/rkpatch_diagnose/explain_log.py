@@ -31,6 +31,10 @@ from rkpatch_build import (
 from rkpatch_cli.model_command import JsonFlag, PluginFlag
 
 MAX_BYTES = 50_000_000
+STYLES = {"error": "bold red", "warning": "bold yellow", "harmless": "bold"}
+MAX_COMPLAINTS = 50  # different lines that look like errors, from the end of a log
+# A line that is marked as an error, or that speaks of one and is not marked as anything milder.
+COMPLAINT = re.compile(r"E[ /]|(?![DIW](?:[ /]|$)).*\b(?:error|fail(?:ed|ure|s)?|fatal|cannot)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Explanation:
     text: str
     names: list[str]  # of layers, as the log has them
     nodes: list[str]  # in the user's model
+    severity: str = "error"  # or "warning", or "harmless"
+    source: str = ""
 
 
 def explain(
@@ -62,19 +68,21 @@ class Reading:
 def _read_out(log: Log, registry: Registry, model: PathLike | None, target: str | None) -> Reading:
     graph, given = _shaped(rkpatch.load(model)) if model else None, registry.target(target) if target else None
     diagnoses, backends = all_diagnoses(registry), all_backends(registry)
-    matches = log.diagnose(diagnoses)
+    matches = log.diagnose_pasted(diagnoses)
     unknown = _unknown_error(log, matches, diagnoses)
     by_cause: dict[str, Explanation] = {}
     for seen in matches:
-        if unknown and seen.diagnosis.is_vague and seen.diagnosis.is_warning:
+        if unknown and seen.diagnosis.is_warning and (seen.diagnosis.is_vague or seen.diagnosis.is_harmless):
             continue
         chip = given or _likeliest_chip(seen, log, registry)
         suffix = backends.get(chip.toolchain, Backend).suffix.lstrip(".")
         words = {"model": str(model or "model.onnx"), "target": target or chip.name, "suffix": suffix}
+        words |= {} if "input" in seen.facts else {"input": "INPUT"}
         command = shlex.join(seen.fill(word, **words) for word in seen.diagnosis.command.split())
         first = Explanation(
             seen.diagnosis.name, seen.cause, command, seen.diagnosis.advice, seen.line, seen.facts["line"], [], []
         )
+        first.severity, first.source = _severity(seen.diagnosis), seen.diagnosis.source
         item = by_cause.setdefault(seen.cause, first)
         item.names += filter(None, [seen.facts.get("name")])
         item.nodes += [node for node in seen.nodes(graph, chip) if node not in item.nodes] if graph else []
@@ -82,16 +90,32 @@ def _read_out(log: Log, registry: Registry, model: PathLike | None, target: str 
     return Reading(list(by_cause.values()), unknown, is_known)
 
 
+def _severity(diagnosis: Diagnosis) -> str:
+    return "harmless" if diagnosis.is_harmless else "warning" if diagnosis.is_warning else "error"
+
+
 def _unknown_error(log: Log, matches: Sequence[Sighting], diagnoses: Sequence[Diagnosis]) -> str:
     """The last exception, unless a known error is in it or after it. With no match, any last line will do."""
     if matches:
         index = last_exception(log.lines)
         errors = [item for item in diagnoses if not item.is_warning]
-        if index is None or any(seen.line > index for seen in matches if seen.diagnosis in errors):
+        found = [seen.line for seen in matches if not seen.diagnosis.is_warning]
+        if index is None:
+            return "" if found else _unknown_complaint(log, matches, diagnoses)
+        if any(line > index for line in found):
             return ""
         if Log("\n".join(log.lines[index:])).diagnose(errors):  # a repeat, which has no match of its own
             return ""
     return last_error("\n".join(log.lines))
+
+
+def _unknown_complaint(log: Log, matches: Sequence[Sighting], diagnoses: Sequence[Diagnosis]) -> str:
+    """The last line that looks like an error and is not known. A runtime fails with such a line, and no exception."""
+    known = {seen.line for seen in matches}
+    lines = (line.strip() for number, line in enumerate(log.lines, 1) if number not in known)
+    complaints = {re.sub(r"\d+", "", line): line for line in lines if COMPLAINT.match(line[:400])}
+    latest = list(complaints.values())[::-1][:MAX_COMPLAINTS]
+    return next((line[:400] for line in latest if not Log(line).diagnose_pasted(diagnoses)), "")
 
 
 def _shaped(graph: Graph) -> Graph:
@@ -109,7 +133,9 @@ def _likeliest_chip(seen: Sighting, log: Log, registry: Registry) -> Target:
     hints = seen.diagnosis.targets
     usual = registry.target(next(chip for sign, chip in hints.items() if not sign or any(log.search(sign))))
     names = {target.name for target in registry.targets if target.toolchain == usual.toolchain}
-    named = (word for line in log.lines for word in re.findall(r"[a-z]+\d+[a-z]*", line.lower()) if word in names)
+    named = (
+        word for line in log.lines for word in re.findall(r"(?<![a-z])[a-z]+\d+[a-z]*", line.lower()) if word in names
+    )
     return registry.target(next(named, usual.name))
 
 
@@ -126,14 +152,15 @@ def explain_command(
     for problem in registry.problems:
         terminal.say(problem, "yellow", stderr=True)
     if as_json:
-        verdict = reading.errors[0].cause if reading.is_known else "unknown"
+        worst = min(reading.errors, key=lambda item: item.severity != "error", default=None)
+        verdict = worst.cause if worst and reading.is_known else "unknown"
         facts = {"format": 1, "ok": reading.is_known, "verdict": verdict, "last_error": reading.unknown}
         print(json.dumps(facts | {"errors": list(map(dataclasses.asdict, reading.errors))}, indent=2))
     else:
         for index, item in enumerate(reading.errors):
             if index:
                 print()
-            terminal.say(sentence(item.cause), "bold red")
+            terminal.say(sentence(item.cause), STYLES[item.severity])
             _show(item, has_model=bool(model), has_target=bool(target))
         _show_unknown(reading)
     raise typer.Exit(0 if reading.is_known else 1)
@@ -152,7 +179,7 @@ def _show_unknown(reading: Reading) -> None:
 
 
 def sentence(text: str) -> str:
-    return f"{text[0] if text.startswith('rkpatch') else text[0].upper()}{text[1:].rstrip('.!')}."
+    return f"{text[0] if text.startswith(('rkpatch', 'pip ', 'load_')) else text[0].upper()}{text[1:].rstrip('.!')}."
 
 
 def _show(item: Explanation, has_model: bool, has_target: bool) -> None:
@@ -163,12 +190,14 @@ def _show(item: Explanation, has_model: bool, has_target: bool) -> None:
         hint = "" if has_model else "; --model names its node"
         terminal.say(f"  at the layer {terminal.some(item.names)}{hint}")
     if item.command:
-        is_guess = not has_target and "CHIP" not in item.command
+        is_guess = not has_target and "--target" in item.command and "CHIP" not in item.command
         terminal.say("To fix it, with your own chip as --target:" if is_guess else "To fix it:", "bold")
         terminal.say(f"  {item.command}", "green")
     if NORMALIZED in item.command:
         terminal.say("MEAN and STD are those of your own script. Leave both out if it has none.")
     terminal.say(sentence(item.advice))
+    if item.source:
+        terminal.say(f"Source: {item.source}.", "dim")
 
 
 def _read(path: Path) -> str:

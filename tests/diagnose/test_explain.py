@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rkpatch
-from rkpatch_build import all_diagnoses
+from rkpatch_build import Log, all_diagnoses
+from rkpatch_diagnose.explain_log import _read
 
-EXAMPLES = [(item.name, line) for item in all_diagnoses(rkpatch.Registry()) for line in item.examples]
+DIAGNOSES = all_diagnoses(rkpatch.Registry())
+EXAMPLES = [(item.name, line) for item in DIAGNOSES for line in item.examples]
 NOISE = "I rknn-toolkit2 version: 2.5.0\nI Loading : 100%|██████████| 5/5 [00:00<00:00]\rI OpFusing 0:  0%|  |\n"
 MANGLINGS = {
     "colours": lambda line: f"\x1b[1;31m{line[:1]}\x1b[0m \x1b[1;31m{line[1:]}\x1b[0m\r\n".encode(),
@@ -29,7 +31,8 @@ def test_each_vendor_line_is_known_however_it_was_pasted(mangling, cli, tmp_path
     for name, line in EXAMPLES:
         if mangling != "JSON" or '"' not in line:
             (tmp_path / "log").write_bytes(MANGLINGS[mangling](line))
-            assert [error["name"] for error in cli("explain", "log", "--json").json["errors"]] == [name], line
+            assert [seen.diagnosis.name for seen in Log(_read(tmp_path / "log")).diagnose(DIAGNOSES)] == [name], line
+    assert cli("explain", "log").status == 0
 
 
 @given(st.integers(20, 120))
@@ -59,7 +62,7 @@ def test_the_real_error_wins_over_warnings_and_the_chip_is_taken_from_the_log():
         log + "cd rk3566_demo\nNo lowering found for: y, node type = Min, use\nAborted (core dumped)"
     )
     assert (found.name, "--target rk3566" in found.command) == ("no kernel", True)
-    assert rkpatch.explain(log) == []
+    assert [item.severity for item in rkpatch.explain(log)] == ["harmless"]
 
 
 def test_an_unknown_log_is_called_unknown(cli, tmp_path):
