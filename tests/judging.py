@@ -10,6 +10,8 @@ import numpy as np
 
 LAYER = re.compile(r"\] \d+\s+(\S+)\s+\S+\s+(NPU|CPU)\s.*?\s\d+/\d+/(\d+)\s")
 FAULT = re.compile(r"No lowering found|^E RKNN.*(REGTASK|(only|not) support)", re.MULTILINE)
+# What Rockchip lists as the CPU operators of that chip's runtime.
+RV1106_CPU = {"Concat", "DataConvert", "exDataConvert", "Div", "exLayerNorm", "Exp", "Gather", "ReduceL2", "ReduceMax", "Reshape", "ScatterND", "Softmax"}  # fmt: skip
 
 
 @dataclass
@@ -31,7 +33,8 @@ def compile_all(python, chip, paths):
     subprocess.run([python, script, chip, *paths], check=True, cwd=paths[0].parent)
 
 
-def read_judgement(path, expected, rows_are_ranked=False):
+def read_judgement(path, expected, rows_are_ranked=False, chip="rk3588"):
+    """On the RV1106 the values are not judged, and each CPU layer must be one that its runtime has."""
     log, seconds = path.with_suffix(".log").read_text(errors="replace"), float(path.with_suffix(".seconds").read_text())
     if not path.with_suffix(".rknn").exists():
         return Judgement("fails", seconds)
@@ -39,12 +42,14 @@ def read_judgement(path, expected, rows_are_ranked=False):
     results = path.with_suffix(".out.npz")
     got = list(np.load(results).values()) if results.exists() else []
     is_close = len(got) == len(expected) and all(_is_close(*pair, rows_are_ranked) for pair in zip(got, expected))
+    on_cpu = Counter(op for op, device, _ in layers if device == "CPU")
+    is_unrunnable = FAULT.search(log) or (chip == "rv1106" and on_cpu.keys() - RV1106_CPU)
     return Judgement(
-        "unrunnable" if FAULT.search(log) else "ready" if is_close else "wrong",
+        "unrunnable" if is_unrunnable else "ready" if is_close or chip == "rv1106" else "wrong",
         seconds,
         path.with_suffix(".rknn").stat().st_size,
         sum(int(cycles) for _, _, cycles in layers),
-        dict(Counter(op for op, device, _ in layers if device == "CPU")),
+        dict(on_cpu),
     )
 
 

@@ -3,7 +3,7 @@
     python rknn_judge.py CHIP MODEL.onnx ...
 
 Beside each model lies MODEL.npz, with its inputs in order. This writes MODEL.log, MODEL.seconds and, if all goes well,
-MODEL.rknn and the simulator's outputs in MODEL.out.npz.
+MODEL.rknn and the simulator's outputs in MODEL.out.npz. For the RV1106 it calibrates on those inputs, and does not simulate.
 """
 
 import ctypes
@@ -21,10 +21,17 @@ from rknn.api import RKNN
 def compile_and_simulate(chip, model):
     rknn = RKNN(verbose=True)
     rknn.config(target_platform=chip)
-    if rknn.load_onnx(str(model)) or rknn.build(do_quantization=False) or rknn.export_rknn(f"{model.stem}.rknn"):
+    inputs, dataset = list(np.load(model.with_suffix(".npz")).values()), None
+    if chip == "rv1106":  # it has no float16
+        files = [f"{model.stem}.{index}.npy" for index in range(len(inputs))]
+        for name, array in zip(files, inputs):
+            np.save(name, array)
+        (dataset := model.with_suffix(".txt")).write_text(" ".join(files))
+    if rknn.load_onnx(str(model)) or rknn.build(bool(dataset), dataset and str(dataset)):
+        return
+    if rknn.export_rknn(f"{model.stem}.rknn") or dataset:
         return
     rknn.init_runtime()
-    inputs = list(np.load(model.with_suffix(".npz")).values())
     np.savez(model.with_suffix(".out.npz"), *rknn.inference(inputs, data_format=["nchw"] * len(inputs)))
 
 

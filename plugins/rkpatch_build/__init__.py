@@ -13,6 +13,7 @@ from rkpatch_build.backend.interface import (
     Toolchain,
     Variant,
     all_backends,
+    joined_settings,
     mixes,
     usual_quantization,
     wide_precision,
@@ -41,10 +42,11 @@ from rkpatch_build.output.manifest import preparation_of
 from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
 from rkpatch_build.pipeline.compilation import Attempt, Compilation, Hooks
 from rkpatch_build.pipeline.configuration import Configuration
+from rkpatch_build.pipeline.draft import Draft
 from rkpatch_build.pipeline.steps import build
 from rkpatch_build.probe.small_graph_compiler import Bench
 from rkpatch_build.toolchain.environments import find_toolchains
-from rkpatch_build.toolchain.exit_status import Exit, problems_in
+from rkpatch_build.toolchain.exit_status import Exit, problems_in, unknown_errors
 from rkpatch_build.toolchain.process import run_driver, run_each, run_task
 from rkpatch_build.toolchain.simulator import Simulator
 
@@ -63,6 +65,7 @@ __all__ = [
     "Compiled",
     "Configuration",
     "Diagnosis",
+    "Draft",
     "Exit",
     "Facts",
     "Layer",
@@ -85,6 +88,7 @@ __all__ = [
     "clean_log",
     "find_toolchains",
     "is_blocked",
+    "joined_settings",
     "last_error",
     "last_exception",
     "mixes",
@@ -96,6 +100,7 @@ __all__ = [
     "run_driver",
     "run_each",
     "run_task",
+    "unknown_errors",
     "usual_quantization",
     "wide_precision",
 ]

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,17 +10,13 @@ from typing import Annotated, Any
 import typer
 
 import rkpatch
-from rkpatch import Graph, ModelSource, Options, PathLike, Progress, Registry, Report, Section, Unfit, terminal
-from rkpatch_build import Bench, Problem, is_blocked
+from rkpatch import ModelSource, Options, PathLike, Progress, Registry, Report, Section, Unfit, terminal
+from rkpatch_build import Bench, is_blocked
 from rkpatch_cli.model_command import ModelArgument, model_command
-from rkpatch_diagnose.pieces import Cutter, anonymous, bridged, tables_of, weights_of
+from rkpatch_repair import Cutter, Shrinker, suspects_of, tables_of
 
 TIMEOUT = 900
 LEAST_SECONDS = 30
-SUSPECTS, RADII = 3, (0, 1, 2, 4, 8, 16)
-AT_ONCE = 16  # candidates for one start of the compiler
-
-Names = tuple[str, ...]  # of nodes, in the graph's order
 
 
 @dataclass
@@ -91,10 +84,9 @@ def _reduce(model: ModelSource, path: Path, options: Options, timeout: float, pr
         raise Unfit(report)
 
     seconds = min(timeout, max(LEAST_SECONDS, 2 * (time.monotonic() - started)))
-    search = Search(cutter, bench, problems[0], seconds, progress)
+    search = Shrinker(cutter, bench, problems[0], seconds, progress)
     blocked = (n.name for n in job.graph.nodes if is_blocked(n, job.target))
-    named = [node.name for node in job.graph.nodes if node.origin in problems[0].node.split(" or ")]
-    piece, report.real_weights = search.without_weights(search.shrink([*named, *blocked]))
+    piece, report.real_weights = search.without_weights(search.shrink([*suspects_of(problems[0], job.graph), *blocked]))
     report.kept = tables_of(piece) + [f"the body of {n.name}" for n in piece.nodes if n.bodies or n.function]
     rkpatch.save(piece, path)
     report.ok, report.output, report.nodes_after, report.trials = True, str(path), len(piece.nodes), search.trials + 1
@@ -106,88 +98,6 @@ def _reduce(model: ModelSource, path: Path, options: Options, timeout: float, pr
         f"{node}: {', '.join(rkpatch.spell_shape(x.known_shape) for x in node.reads)}" for node in piece.nodes
     ]
     return report
-
-
-@dataclass
-class Search:
-    cutter: Cutter
-    bench: Bench
-    problem: Problem
-    seconds: float
-    progress: Progress
-    trials: int = 0
-    _verdicts: dict[Names, bool] = field(default_factory=dict)
-
-    def shrink(self, suspects: Sequence[str]) -> Graph:
-        """Cut nodes off, and leave out those in between that keep their input's shape, until neither helps."""
-        while True:
-            piece = self.cutter.cut(self._least(suspects)) or self.cutter.graph
-            shorter = bridged(piece)
-            if not (failing := list(itertools.compress(shorter, self._fail(shorter, len(piece.nodes))))):
-                return piece
-            self.cutter, self._verdicts, suspects = Cutter(failing[0], self.cutter.sample(piece)), {}, ()
-
-    def _least(self, suspects: Sequence[str]) -> Names:
-        """Try the suspects with ever more neighbours, and then take chunks away until no single node can go."""
-        best = tuple(node.name for node in self.cutter.graph.nodes)
-        for radius in RADII:
-            around = [self._around(name, radius) for name in list(dict.fromkeys(suspects))[:SUSPECTS]]
-            if failing := self._failing([names for names in around if len(names) < len(best)], len(best)):
-                best = min(failing, key=len)
-                break
-        size = -(-len(best) // 2)
-        while size and len(best) > 1:
-            rests = [best[:start] + best[start + size :] for start in range(0, len(best), size)]
-            if not (failing := self._failing(rests, len(best))):
-                size = -(-size // 2) if size > 1 else 0
-                continue
-            # Chunks that can go one by one can often go together.
-            joint = itertools.accumulate(failing, lambda kept, rest: tuple(filter(set(rest).__contains__, kept)))
-            best = min(self._failing(list(joint), len(best)) or failing, key=len)
-            size = min(size, -(-len(best) // 2))
-        return best
-
-    def without_weights(self, piece: Graph) -> tuple[Graph, list[str]]:
-        """The piece with as many random weights as leave its failure, and the names of the others."""
-        weights = weights_of(piece)
-        if self._fail([blind := anonymous(piece, weights)], len(piece.nodes))[0]:
-            return blind, []
-        alone = self._fail([anonymous(piece, [name]) for name in weights], len(piece.nodes))
-        spare = list(itertools.compress(weights, alone))
-        if not (spare and self._fail([anonymous(piece, spare)], len(piece.nodes))[0]):
-            spare = []
-        return anonymous(piece, spare), [name for name in weights if name not in spare]
-
-    def _around(self, name: str, radius: int) -> Names:
-        nodes = self.cutter.graph.nodes
-        near = {node for node in nodes if node.name == name}
-        for _ in range(radius):
-            readers = {reader for node in near for value in node.writes for reader in value.readers}
-            near |= readers | {value.producer for node in near for value in node.reads if value.producer}
-        return tuple(node.name for node in nodes if node in near)
-
-    def _failing(self, candidates: Sequence[Names], left: int) -> list[Names]:
-        """Those that fail, from the first lot that has any."""
-        for start in range(0, len(candidates), AT_ONCE):
-            lot = candidates[start : start + AT_ONCE]
-            cut = {
-                names: piece for names in lot if names not in self._verdicts and (piece := self.cutter.cut(set(names)))
-            }
-            self._verdicts |= zip(cut, self._fail(list(cut.values()), left))
-            if failing := [names for names in lot if self._verdicts.get(names)]:
-                return failing
-        return []
-
-    def _fail(self, pieces: Sequence[Graph], left: int) -> list[bool]:
-        self.trials += len(pieces)
-        cases = [(piece, self.cutter.sample(piece)) for piece in pieces]
-        results = self.bench.compile(cases, self.seconds, lambda _: self.progress(f"{left} nodes are left"))
-        return [_kind(self.problem) in map(_kind, compiled.problems) for compiled in results]
-
-
-def _kind(problem: Problem) -> str:
-    """A cause without its numbers and names, which change as the model shrinks."""
-    return re.sub(r"0x\w+|[\d.]+|'[^']*[\d/][^']*'", "", problem.cause)
 
 
 @model_command

@@ -12,6 +12,7 @@ from rkpatch_ops.elementwise import (
     exponentials,
     extrema,
     logic,
+    roots,
     round_mod,
     trigonometry,
 )
@@ -23,6 +24,7 @@ from rkpatch_ops.nn import (
     conv_pool_3d,
     convolution,
     grid_sample,
+    long_signals,
     normalization,
     pooling,
     quantized,
@@ -34,7 +36,7 @@ from rkpatch_ops.nn import (
 from rkpatch_ops.passes.constant_outputs import tie_constant_outputs
 from rkpatch_ops.passes.layout_chains import merge_moves
 from rkpatch_ops.reduction import argmax_topk, axis_layout, cumulative, reduce
-from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, transposes
+from rkpatch_ops.tensor import gather, long_axes, padding, scatter, slicing, space_depth, transposes
 
 # Rules are tried in this order, so changing it can change a patched model.
 # Those that keep the operator as it is come first, and ONNX's own function bodies are the last resort.
@@ -44,7 +46,7 @@ RULE_MODULES = (
     control_flow, convolution, cumulative, einsum, exponentials, gather, masks, choices, logic, matmul, normalization,
     padding, broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod,
     grid_sample, scatter, argmax_topk, extrema, fourier, slicing, stateful, trigonometry, transposes, conv_pool_3d,
-    window_attributes, function_bodies,
+    long_axes, long_signals, roots, window_attributes, function_bodies,
 )  # fmt: skip
 
 

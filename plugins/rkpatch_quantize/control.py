@@ -155,7 +155,7 @@ class Control:
             sites = [site for site in planner.sites() if not all(x.nodes[0].name in raised for x in site.layers)]
             self._compilation.built.faults = culprits = list(faults.describe_sites(sites, planner.model))
         advice = faults.advice(job, precision, is_from_rounding=bool(culprits))
-        return [Problem(cause, advice) for cause in outcome.shortfalls]
+        return [Problem(cause, advice, is_local=not culprits) for cause in outcome.shortfalls]
 
 
 def _differs(plan: Plan, other: Plan) -> bool:

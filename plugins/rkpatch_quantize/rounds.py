@@ -125,5 +125,5 @@ def _import_problems(judge: Judge, plan: Plan, result: Path, allowed: float) -> 
         for output in judge.closeness(result, plan.attempt.graph):
             if output.error > allowed:
                 cause = f"even before quantization, the toolkit is {output.error:.1%} off on the output {output.name}"
-                return [Problem(cause, REDUCE, status="wrong")]
+                return [Problem(cause, REDUCE, status="wrong", is_local=True)]
     return []

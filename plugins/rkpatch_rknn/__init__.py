@@ -9,6 +9,7 @@ from typing import Any
 import rkpatch
 from rkpatch_build import Backend, Diagnosis, find_toolchains
 from rkpatch_profiles import read_profile
+from rkpatch_rknn.attributes import write_expected_defaults
 from rkpatch_rknn.backend import Rknn2
 from rkpatch_rknn.config import BATCH_SIZE
 from rkpatch_rknn.diagnoses import CONVERSION, ON_THE_BOARD
@@ -59,7 +60,14 @@ def rkpatch_checks(target: rkpatch.Target) -> list[rkpatch.Check]:
 
 @rkpatch.hookimpl
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [fold_products_with_zero, name_passed_inputs, drop_unused_inputs, give_scalars_an_axis, repack_tall_inputs]
+    return [
+        fold_products_with_zero,
+        name_passed_inputs,
+        drop_unused_inputs,
+        give_scalars_an_axis,
+        repack_tall_inputs,
+        write_expected_defaults,
+    ]
 
 
 @functools.cache

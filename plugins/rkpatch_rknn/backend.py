@@ -28,6 +28,7 @@ from rkpatch_build import (
     problems_in,
     run_each,
     run_task,
+    unknown_errors,
 )
 from rkpatch_rknn import config, log_parser, states, tensors, zero_copy
 from rkpatch_rknn.calibration_edits import calibration_edits
@@ -74,7 +75,7 @@ class Rknn2(Backend):
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:
-                request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
+                request["config"]["disable_rules"] = [*task.all_settings.get("disable_rules", []), *rules]
             request["output"].unlink(missing_ok=True)
             ended = run_task(DRIVER, task, request, log_parser.phase, greeting="rknn-toolkit2 version")
             faulty = [rule for rule in re.findall(FAULTY_RULE, ended.log, re.VERBOSE) if rule not in rules]
@@ -83,7 +84,9 @@ class Rknn2(Backend):
             disabled.write_text(" ".join([*rules, faulty[0]]))
         _check_settings(ended)
         compiled = _read(ended, task)
-        compiled.settings = request["config"]
+        compiled.settings, compiled.workarounds = request["config"], {"disable_rules": rules} if rules else {}
+        if compiled.file:
+            compiled.warnings = unknown_errors(ended.log, log_parser.ERROR_LINE, task.diagnoses)
         if request["edits"]:
             compiled.source = [task.folder / name for name in (CALIBRATED if len(task.variants) == 1 else [RANGES])]
         if compiled.file:
@@ -118,14 +121,15 @@ def _read(ended: Exit, task: Task) -> Compiled:
         compiled.results = task.results
     elif file.exists():
         cause = f"the simulator failed, so the file cannot be checked: {last_error(ended.log)}"
-        compiled.problems.append(ended.problem or Problem(cause, status="wrong"))
+        compiled.problems.append(ended.problem or Problem(cause, status="wrong", is_local=True))
     names = names_of(task.graph)
     layers = log_parser.read_layers(ended.log)
     compiled.layers = [replace(layer, name=node_behind(layer.name, names)) for layer in layers]
     for layer in compiled.layers:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls back to the CPU, where {task.target.name}'s runtime has no kernel for it"
-            compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name))
+            compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name, is_local=True))
+    compiled.remedies = [{"disable_rules": [rule]} for rule in log_parser.applied_rules(ended.log)]
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)
     return compiled
@@ -153,7 +157,7 @@ def _request(task: Task) -> dict[str, Any]:
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
-        "config": settings | {key: value for key, value in task.settings.items() if key != config.BATCH_SIZE},
+        "config": settings | {key: value for key, value in task.all_settings.items() if key != config.BATCH_SIZE},
         "batch_size": size if (size := config.batch_size(task)) > 1 else None,
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",

@@ -19,6 +19,8 @@ LAYER = re.compile(
 NATIVE = re.compile(r"OutputOperator +(\S+) +\w+ +NC1HWC2 +\S+ +\(.*?(\d+)\)")
 IO_OPERATORS = ("InputOperator", "OutputOperator")
 ANALYSIS = re.compile(r"^\[(\w+)\] +(.+?) +(-?\d\.\d+) \|", re.MULTILINE)
+ERROR_LINE = r"^E RKNN: .*"
+APPLIED_RULE = re.compile(r"^D +(\w+): remove node = ", re.MULTILINE)
 PHASE = re.compile(r"^[ID] (\w[\w -]*?) ?(?::\s+(\d+%|\d+/\d+)|\.\.\.)", re.MULTILINE)
 
 
@@ -58,6 +60,11 @@ def read_errors(analysis: str, graph: Graph) -> list[LayerError]:
         LayerError(node_behind(name, names), op, math.sqrt(max(2 - 2 * float(cosine), 0)))
         for op, name, cosine in ANALYSIS.findall(analysis)
     ]
+
+
+def applied_rules(log: str) -> list[str]:
+    """The optimiser's rules that changed the graph, less those that only give it four axes."""
+    return [rule for rule in dict.fromkeys(APPLIED_RULE.findall(log)) if "_to_4d_" not in rule]
 
 
 def phase(text: str) -> str:

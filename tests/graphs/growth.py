@@ -14,12 +14,15 @@ LARGEST = 20_000  # elements of a tensor
 
 
 class Growth(random.Random):
-    def __init__(self, seed):
+    def __init__(self, seed, largest=LARGEST):
         super().__init__(seed)
+        self.largest = largest
         self.numbers, self.opset = np.random.default_rng(seed), self.choice(OPSETS)
         self.inputs, self.nodes, self.weights, self.arrays = [], [], {}, {}
 
     def normal(self, *shape):
+        if math.prod(shape) > 4 * max(self.largest, 1_000_000):
+            raise ValueError("no network has such a weight")
         return (self.numbers.standard_normal(shape) / math.sqrt(math.prod(shape[1:]))).astype(np.float32)
 
     def axis(self, x):
@@ -48,8 +51,12 @@ class Growth(random.Random):
         names = [self._named(inputs.get(index, "")) for index in range(max(inputs) + 1)]
         node = helper.make_node(op, names, [f"t{len(self.nodes)}_{index}" for index in range(outputs)], **arguments)
         fed = {name: self.arrays[name] for name in names if name in self.arrays}
-        for name, array in zip(node.output, session(self.model([node], fed, node.output)).run(None, fed)):
-            if not 0 < array.size <= LARGEST:
+        alone = self.model([node], fed, node.output)
+        for value in onnx.shape_inference.infer_shapes(alone).graph.output:  # before it takes all memory
+            if math.prod(dim.dim_value for dim in value.type.tensor_type.shape.dim) > 10 * self.largest:
+                raise ValueError("no network has such a tensor")
+        for name, array in zip(node.output, session(alone).run(None, fed)):
+            if not 0 < array.size <= self.largest:
                 raise ValueError("no network has such a tensor")
             self.arrays[name] = array
         self.nodes.append(node)

@@ -77,7 +77,7 @@ class Guard:
         self._graph, self._verifier = graph, verifier
 
     def counts_as_inexact(self, rule: Rule) -> bool:
-        is_lossy = rule.tolerance > 0 or (rule.needs_float and self._is_quantized)
+        is_lossy = rule.tolerance > 0 or rule.last_resort or (rule.needs_float and self._is_quantized)
         return is_lossy and rule.name not in self._asked_for
 
     def offer(self, rule: Rule, match: Match, stack: Stack) -> Offer:

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rkpatch.extras import extra_attribute
 from rkpatch.ir.nodes import Node
 from rkpatch.rewrite.rules import Rule
 from rkpatch.target.findings import Cost
 from rkpatch.verify.replacement import Verdict
+
+
+class Route(NamedTuple):
+    """How to take a chain again without a search."""
+
+    rule: Rule
+    match: int  # which of the rule's matches at the node
+    follow_ups: dict[int, Route]  # by the position of the node among those that the rule makes
 
 
 @dataclass
@@ -21,8 +29,10 @@ class Chain:
     steps: list[tuple[Rule, Verdict]]
     made: list[Node]
     replaced: list[Node]  # copies of the nodes that the first rule matched
+    route: Route
 
-    def extend(self, follow_up: Chain) -> None:
+    def extend(self, position: int, follow_up: Chain) -> None:
+        self.route.follow_ups[position] = follow_up.route
         self.cost = self.cost.plus(follow_up.cost)
         self.steps += follow_up.steps
         self.made += follow_up.made

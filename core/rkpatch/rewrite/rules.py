@@ -27,6 +27,7 @@ class Rule:
     dequantizes: bool = False
     needs_float: bool = False
     reference: Callable[..., Any] | None = None
+    last_resort: bool = False
     plugin: str = ""  # these two are filled in when the rule is registered
     bundled: bool = False
 
@@ -64,6 +65,7 @@ def rule(
     dequantizes: bool = False,
     needs_float: bool = False,
     reference: Callable[..., Any] | None = None,
+    last_resort: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function `(op, node, **names in the pattern)`.
 
@@ -74,13 +76,16 @@ def rule(
     inputs by position and its attributes by name, so that the rule can be verified. An inexact rule states its
     `tolerance`, as a share of a channel's largest value; `dequantizes` says that its error only comes from
     taking quantization out, which the user must still accept. One that is exact but `needs_float` counts as inexact
-    in a model to be quantized.
+    in a model to be quantized. So does a `last_resort` in any model: it adds so much work that it pays only against
+    a blocker, and not against a layer on the CPU.
     """
     if not patterns or not all(isinstance(text, str) for text in patterns):
         raise TypeError('@rkpatch.rule needs the operator that it replaces, as in @rkpatch.rule("Softsign")')
     domains = [domain] if isinstance(domain, str) else domain
     parsed = tuple(Pattern(text, each) for each in domains for text in patterns)
-    return lambda function: Rule(function.__name__, function, parsed, tolerance, dequantizes, needs_float, reference)
+    return lambda function: Rule(
+        function.__name__, function, parsed, tolerance, dequantizes, needs_float, reference, last_resort
+    )
 
 
 def rules_in(*modules: ModuleType) -> list[Rule]:

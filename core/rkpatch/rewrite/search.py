@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from rkpatch.errors import Decline
 from rkpatch.ir.nodes import Node
@@ -11,10 +12,10 @@ from rkpatch.ir.patterns import Match
 from rkpatch.rewrite.guard import Cycle, Faulty, Guard, Stack
 from rkpatch.rewrite.journal import Journal
 from rkpatch.rewrite.recorder import Recorder
-from rkpatch.rewrite.records import Chain
+from rkpatch.rewrite.records import Chain, Route
 from rkpatch.rewrite.rules import Rule
-from rkpatch.rewrite.surroundings import detached, neighbourhood, situation
-from rkpatch.target.findings import Cost
+from rkpatch.rewrite.surroundings import detached, neighbourhood, outline, situation
+from rkpatch.target.findings import Cost, Finding
 from rkpatch.target.legality import Legality
 
 log = logging.getLogger("rkpatch")
@@ -26,80 +27,135 @@ THOROUGH, HOPELESS = 100, 250
 Choices = dict[Hashable, tuple[str, Rule | None]]  # by situation: the first node that was in it, and the best rule
 
 
+class Candidate(NamedTuple):
+    rule: Rule
+    match: Match
+    number: int = 0  # among the rule's matches at the node
+
+
 class Search:
-    """Depth first: apply a rule, fix the nodes that it made, and undo all of that if the cost did not fall."""
+    """Depth first: apply a rule, fix the nodes that it made, and undo all of that if the cost did not fall.
+
+    For a blocker it first takes the route that served the same layer of an earlier block. Then it searches without
+    detours, which lead to the problem that they set out from. Only if a blocker is still left does it try everything.
+    """
 
     def __init__(self, legality: Legality, guard: Guard, recorder: Recorder) -> None:
         self._legality, self._guard, self._recorder, self._journal = legality, guard, recorder, Journal()
         self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
         self._choices: Choices = {}  # for the nodes that rules make; without it, the search is exponential
+        self._precedents: dict[Hashable, tuple[Route, Cost]] = {}  # by outline
+        self._open: list[tuple[Hashable, int]] | None = None  # without detours: the problems being fixed, with sizes
         self._rejected = 0
 
     def rewrite(self, node: Node, forced: Rule | None = None) -> Chain | None:
         """Apply the best chain, or the one that starts with `forced`, whatever it costs."""
         if forced:
             match = next(filter(None, (pattern.at(node) for pattern in forced.patterns)), None)
-            chain = self._try(forced, match, ()) if match else None
+            chain = self._try(Candidate(forced, match), ()) if match else None
         else:
-            chain = self._fix(node, ())
+            chain = self._unblock(node) or self._fix(node, ())
         self._journal.commit()
         return chain
 
+    def _unblock(self, node: Node) -> Chain | None:
+        """The short cuts, for a node that has a blocker. They count only if they leave none."""
+        findings = self._legality.findings(node)
+        if not Cost.of(findings).blockers:
+            return None
+        key, mark = outline(node, findings), self._journal.mark()
+        if key in self._precedents and all(each.rule.bundled for each in self._candidates(node)):
+            route, cost = self._precedents[key]
+            if (chain := self._follow(node, route, ())) and chain.cost <= cost and self._unblocks(node, chain):
+                return chain
+            self._journal.rollback(mark)
+        self._open = []
+        try:
+            chain = self._fix(node, ())
+        finally:
+            self._open = None
+        if chain and self._unblocks(node, chain):
+            self._precedents[key] = chain.route, chain.cost
+            return chain
+        self._journal.rollback(mark)
+        return None
+
+    def _unblocks(self, node: Node, chain: Chain) -> bool:
+        return not self._legality.cost([node, *chain.made]).blockers
+
     def _fix(self, node: Node, stack: Stack) -> Chain | None:
-        """Search once for all nodes that are in the same situation."""
         if not node.is_linked or not (findings := self._legality.findings(node)):
             return None
         log.debug("%s%s: %s", "  " * len(stack), node, "; ".join(finding.reason for finding in findings))
-        candidates = [(rule, match) for rule in self._guard.rules for p in rule.patterns for match in p.around(node)]
+        if self._open is None:
+            return self._choose(node, findings, stack)
+        problem = node.kind, tuple(findings)
+        size = sum(value.size for value in node.reads if value.is_static and not value.is_constant)
+        if any(problem == earlier and size >= as_large for earlier, as_large in self._open):
+            return None
+        self._open.append((problem, size))
+        try:
+            return self._choose(node, findings, stack)
+        finally:
+            self._open.pop()
+
+    def _choose(self, node: Node, findings: Sequence[Finding], stack: Stack) -> Chain | None:
+        """Search once for all nodes that are in the same situation."""
+        candidates = self._candidates(node)
         if not stack:
             self._choices.clear()
         elif Cost.of(findings).blockers and self._rejected < THOROUGH:
             return self._cheapest(node, candidates, stack)  # a rule that loops here may be the only way elsewhere
-        key, known = (
-            situation(node, [match for _, match in candidates], findings),
-            self._choices if stack else self._stuck,
-        )
+        key = situation(node, [each.match for each in candidates], findings)
+        known = self._choices if stack else self._stuck
         if key in known:
             twin, choice = known[key]
-            self._recorder.copy_declines(twin, node, [rule for rule, _ in candidates])
-            return self._cheapest(node, [(rule, match) for rule, match in candidates if rule is choice], stack)
+            self._recorder.copy_declines(twin, node, [each.rule for each in candidates])
+            return self._cheapest(node, [each for each in candidates if each.rule is choice], stack)
         if stack and self._rejected >= HOPELESS:
             return None
         chain = self._cheapest(node, candidates, stack)
-        if stack or not chain:
-            known[key] = node.name, chain.steps[0][0] if chain else None
+        if stack or not (chain or self._open):
+            known[key] = node.name, chain.route.rule if chain else None
         return chain
 
-    def _cheapest(self, node: Node, candidates: Sequence[tuple[Rule, Match]], stack: Stack) -> Chain | None:
+    def _candidates(self, node: Node) -> list[Candidate]:
+        return [each for rule in self._guard.rules for each in _matches(rule, node)]
+
+    def _cheapest(self, node: Node, candidates: Sequence[Candidate], stack: Stack) -> Chain | None:
         """Apply the first chain that leaves no finding, or else the cheapest."""
-        best: tuple[Cost, Rule, Match] | None = None
+        best: Chain | None = None
         mark = self._journal.mark()
-        for rule, match in candidates:
-            if (chain := self._try(rule, match, stack)) is None:
+        for candidate in candidates:
+            if (chain := self._try(candidate, stack)) is None:
                 continue
+            rule, match, _ = candidate
             left = [finding for made in chain.made if made.is_linked for finding in self._legality.findings(made)]
             if chain.cost >= Cost():
                 self._recorder.no_gain(rule, match, chain, left, len(stack))
             elif not rule.bundled or len(candidates) == 1 or not (left or node.is_linked or chain.cost.inexact):
                 return chain
-            elif best is None or chain.cost < best[0]:
-                best = chain.cost, rule, match
+            elif best is None or (chain.cost, len(chain.steps)) < (best.cost, len(best.steps)):
+                best = chain
             self._journal.rollback(mark)
             self._rejected += 1
-        if best is None or (chain := self._try(best[1], best[2], stack)) is None:
-            return None
-        if chain.cost >= Cost():  # choices made since the trial gave another chain, and the sweeps must end
-            self._journal.rollback(mark)
-            return None
-        return chain
+        if best and (chain := self._follow(node, best.route, stack)) and chain.cost < Cost():
+            return chain
+        self._journal.rollback(mark)
+        return None
 
-    def _try(self, rule: Rule, match: Match, stack: Stack) -> Chain | None:
+    def _follow(self, node: Node, route: Route, stack: Stack) -> Chain | None:
+        matches = _matches(route.rule, node) if node.is_linked and route.rule in self._guard.rules else []
+        return self._try(matches[route.match], stack, route) if route.match < len(matches) else None
+
+    def _try(self, candidate: Candidate, stack: Stack, route: Route | None = None) -> Chain | None:
         """Apply one rule and fix what it makes, or leave the graph as it was and record why."""
+        rule, match, _ = candidate
         mark = self._journal.mark()
         if not stack:
             self._rejected = 0
         try:
-            return self._apply(rule, match, stack)
+            return self._apply(candidate, stack, route)
         except Decline as reason:
             self._recorder.decline(rule, match, str(reason), len(stack))
         except Faulty as fault:
@@ -111,7 +167,8 @@ class Search:
             self._recorder.drop(rule, match, str(cycle))
         return None
 
-    def _apply(self, rule: Rule, match: Match, stack: Stack) -> Chain:
+    def _apply(self, candidate: Candidate, stack: Stack, route: Route | None) -> Chain:
+        rule, match, number = candidate
         around = neighbourhood(match.nodes)
         cost_before = self._legality.cost(around)
         op, results, verdict, deeper = self._guard.offer(rule, match, stack)
@@ -120,8 +177,17 @@ class Search:
         self._journal.replace(match.root, results, op)
         cost = self._legality.cost([*around, *op.nodes]).plus(cost_before, -1)
         cost = cost._replace(inexact=int(self._guard.counts_as_inexact(rule)))
-        chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced)
-        for node in list(op.nodes):
-            if follow_up := self._fix(node, deeper):
-                chain.extend(follow_up)
+        chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced, Route(rule, number, {}))
+        for position, node in enumerate(list(op.nodes)):
+            if route is None:
+                follow_up = self._fix(node, deeper)
+            else:
+                follow_up = self._follow(node, step, deeper) if (step := route.follow_ups.get(position)) else None
+            if follow_up:
+                chain.extend(position, follow_up)
         return chain
+
+
+def _matches(rule: Rule, node: Node) -> list[Candidate]:
+    found = (match for pattern in rule.patterns for match in pattern.around(node))
+    return [Candidate(rule, match, number) for number, match in enumerate(found)]

@@ -31,6 +31,11 @@ def situation(node: Node, matches: Sequence[Match], findings: Sequence[Finding])
     return signature(written, leaves, SMALL), weights, tuple(findings), contents, after
 
 
+def outline(node: Node, findings: Sequence[Finding]) -> Hashable:
+    """What the same layer has in each block of a network, whatever its weights."""
+    return node.kind, tuple(findings), tuple((value.known_shape, value.is_constant) for value in node.reads)
+
+
 def _contents(value: Value) -> Hashable:
     """Exact bounds differ from block to block, and would let no two nodes share a search."""
     known = bounds(value)

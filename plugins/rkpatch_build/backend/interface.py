@@ -28,6 +28,13 @@ def mixes(target: Target, precision: str) -> bool:
     return precision in target.settings.get("raisable", ()) and wide_precision(target) is not None
 
 
+def joined_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """The second's settings win, but lists of names add up."""
+    lists = (key for key in second if isinstance(first.get(key), list) and isinstance(second[key], list))
+    names = (key for key in lists if all(isinstance(item, str) for item in (*first[key], *second[key])))
+    return {**first, **second, **{key: list(dict.fromkeys([*first[key], *second[key]])) for key in names}}
+
+
 @dataclass(frozen=True)
 class Release:
     """One version of a toolchain, with the pins that make it work."""
@@ -85,6 +92,11 @@ class Task:
     is_closed_loop: bool = False  # whether each trial gets the states of the one before, unless its own are zero
 
     @property
+    def all_settings(self) -> dict[str, Any]:
+        """Those of the target's profile, and then the user's."""
+        return joined_settings(self.target.settings.get("vendor_config", {}), self.settings)
+
+    @property
     def feedback(self) -> list[tuple[int, int]]:
         """In a closed loop, the position of each state's output and input, for `rkpatch_serving.fed_back`."""
         inputs, outputs = ([value.name for value in side] for side in (self.graph.inputs, self.graph.outputs))
@@ -129,6 +141,7 @@ class Problem:
     advice: str = ""
     node: str = ""
     status: str = "refused"  # as in a target profile
+    is_local: bool = False  # whether a few nodes may be at fault, so that a piece of the model would show it
 
 
 @dataclass
@@ -138,6 +151,7 @@ class Compiled:
     file: Path | None = None
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the manifest says of each input and output
     results: list[list[Path]] = field(default_factory=list)  # the task's, once they are written
@@ -147,6 +161,9 @@ class Compiled:
     source: list[Path] = field(default_factory=list)  # files beside the model that compile to the same with no dataset
     settings: dict[str, Any] = field(default_factory=dict)  # the keywords that the compiler was configured with
     facts: dict[str, Any] = field(default_factory=dict)  # further keys for the manifest
+    # Settings that the backend found it needs, and some that may each avoid a problem, such as by turning a fusion off.
+    workarounds: dict[str, Any] = field(default_factory=dict)
+    remedies: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Backend(abc.ABC):

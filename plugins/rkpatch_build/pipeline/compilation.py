@@ -5,18 +5,19 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import rkpatch
-from rkpatch import Graph, Job, Options, is_quantized
+from rkpatch import Graph, Job, Options, Target, is_quantized
 from rkpatch_build.backend.input_files import SampleSets, write_input_files
 from rkpatch_build.backend.interface import Backend, Compiled, Task, mixes
 from rkpatch_build.logs.diagnoses import all_diagnoses
 from rkpatch_build.output.report import Built
 from rkpatch_build.pipeline.configuration import Configuration
+from rkpatch_build.pipeline.draft import Draft
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,11 @@ class Hooks:
     @rkpatch.hookspec(firstresult=True)
     def rkpatch_compile(compilation: Compilation) -> Compiled | None:
         """Call `compilation.run` as often as needed, fill in `compilation.built`, and return the result to write."""
+
+    @staticmethod
+    @rkpatch.hookspec(firstresult=True)
+    def rkpatch_repair(draft: Draft, draft_for: Callable[[Target], Draft]) -> Draft | None:
+        """Return the draft to write. `draft_for` patches and compiles again for another profile, or raises `Unfit`."""
 
     @staticmethod
     @rkpatch.hookspec

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 import rkpatch
-from rkpatch import Graph, Job, ModelSource, Options, PathLike, Progress, Unfit, UsageError, is_quantized
-from rkpatch_build.backend.interface import mixes, wide_precision
+from rkpatch import Job, ModelSource, Options, PathLike, Progress, Target, Unfit, UsageError, is_quantized
+from rkpatch_build.backend.interface import joined_settings, mixes, wide_precision
 from rkpatch_build.backend.prequantized import is_prequantized
 from rkpatch_build.output.destination import CompiledFile, Destination
 from rkpatch_build.output.file_size import file_size_notes
@@ -21,21 +21,13 @@ from rkpatch_build.output.manifest import manifest
 from rkpatch_build.output.report import BuildReport, Built
 from rkpatch_build.pipeline.compilation import Compilation
 from rkpatch_build.pipeline.configuration import Configuration, configure
+from rkpatch_build.pipeline.draft import Draft, PlannedFile
 from rkpatch_build.pipeline.dynamic_shapes import shared_graph
 from rkpatch_build.toolchain import memory
 
 LONGEST_LABEL = 80  # in a file's name
 
 Shapes = Mapping[str, Sequence[int]]
-
-
-@dataclass(frozen=True)
-class PlannedFile:
-    """One file to build."""
-
-    path: Path
-    graph: Graph
-    jobs: Sequence[Job]  # one for each set of input shapes that it takes
 
 
 def build(
@@ -70,12 +62,21 @@ def _build(
     destination: Destination,
     progress: Progress,
 ) -> BuildReport:
-    jobs = _patch(config, model, input_shape, progress)
-    report = _start_report(config, jobs)
-    plan = _plan_files(config, jobs, destination.path, report)
     with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
         log = Path(scratch, "log")
-        files = _compile_files(config, plan, log, report)
+
+        def draft_for(target: Target) -> Draft:
+            configured = replace(config, target=target)
+            jobs = _patch(configured, model, input_shape, progress)
+            report = _start_report(configured, jobs)
+            plan = _plan_files(configured, jobs, destination.path, report)
+            draft = Draft(configured, report, plan, destination)
+            _compile_files(draft, log)
+            return draft
+
+        draft = draft_for(config.target)
+        draft = config.registry.hook.rkpatch_repair(draft=draft, draft_for=draft_for) or draft
+        report, plan, files = draft.report, draft.plan, draft.files
         destination.write_log(log, report)
         if files and (config.partial or (report.ok and not report.problems)):
             _save_companions(plan, destination, report)  # first: no model is there without them
@@ -166,12 +167,10 @@ def _save_companions(plan: Sequence[PlannedFile], destination: Destination, repo
         report.companions += [name for name in job.report.companions if name not in report.companions]
 
 
-def _compile_files(
-    config: Configuration, plan: Sequence[PlannedFile], log: Path, report: BuildReport
-) -> list[CompiledFile]:
+def _compile_files(draft: Draft, log: Path) -> None:
     """Compile each in a scratch folder beside the log. Without --partial, stop at the first that fails."""
-    files = []
-    for planned in plan:
+    config, report = draft.config, draft.report
+    for planned in draft.plan:
         samples = _count_calibration_samples(config, planned)
         if not config.options.ignore_memory:
             memory.require_enough(config.backend, planned.jobs[0].graph, samples, report)
@@ -179,6 +178,8 @@ def _compile_files(
         report.builds.append(built := Built(str(planned.path), shapes, precision=config.precision))
         compilation = Compilation(planned.graph, planned.jobs, built, config, log)
         compiled = config.registry.hook.rkpatch_compile(compilation=compilation)
+        report.warnings += [warning for warning in compiled.warnings if warning not in report.warnings]
+        draft.workarounds = joined_settings(draft.workarounds, compiled.workarounds)
         built.notes += file_size_notes(built, planned.graph)
         report.precision = report.builds[0].precision
         if compiled.layer_errors:
@@ -187,10 +188,9 @@ def _compile_files(
             facts = manifest(config.backend, planned.jobs, compiled, built, report)
             config.registry.hook.rkpatch_manifest(jobs=planned.jobs, manifest=facts)
             report.min_runtime_version = facts.get("min_runtime_version")
-            files.append(CompiledFile(compiled.file, built, facts, compiled.source))
+            draft.files.append(CompiledFile(compiled.file, built, facts, compiled.source))
         if built.problems and not config.partial:
             break
-    return files
 
 
 def _count_calibration_samples(config: Configuration, planned: PlannedFile) -> int:

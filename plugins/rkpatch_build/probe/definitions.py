@@ -53,6 +53,7 @@ class Probe:
     when: str | None = None
     form: str = ""
     is_always_tried: bool = False
+    counts_transposes: bool = False  # whether those that the compiler adds, and leaves to the CPU, are the form's fault
 
 
 def operator(op: str, *examples: Example) -> Probe:

@@ -53,10 +53,10 @@ def probe(bench: Bench, given_as: str, ops: Collection[str], path: Path, progres
 
 def _statuses(bench: Bench, probes: Sequence[Probe], progress: Progress) -> list[str]:
     bare = dataclasses.replace(bench.target, cpu_operators=None)  # a profile says itself which CPU layers a board lacks
-    examples = [(item.op, example) for item in probes for example in item.examples]
-    bench = dataclasses.replace(bench, target=bare, is_probe=True)
-    results = bench.compile([_case(example) for _, example in examples], SECONDS, progress)
-    return [_status(op, compiled) for (op, _), compiled in zip(examples, results)]
+    examples = [(item, example) for item in probes for example in item.examples]
+    cases = [_case(example) for _, example in examples]
+    results = dataclasses.replace(bench, target=bare, is_probe=True).compile(cases, SECONDS, progress)
+    return [_status(item, compiled, bench.target) for (item, _), compiled in zip(examples, results)]
 
 
 def _case(example: Example) -> Case:
@@ -64,11 +64,14 @@ def _case(example: Example) -> Case:
     return graph, Dataset(graph.inputs, Options(target="")).raw_noise(low=example.low)
 
 
-def _status(op: str, compiled: Compiled) -> str:
+def _status(item: Probe, compiled: Compiled, target: Target) -> str:
     if compiled.problems:
         return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
     on_cpu = {layer.op for layer in compiled.layers if layer.device != "npu"}
-    return "cpu" if on_cpu - (LAYOUT_OPERATORS - {op}) else "npu"
+    on_cpu -= LAYOUT_OPERATORS - {item.op, *["Transpose"] * item.counts_transposes}
+    if target.runs_on_cpu(item.op) and not all(map(target.runs_on_cpu, on_cpu)):
+        return "no_kernel"  # the runtime has the operator, but not what the compiler makes of it
+    return "cpu" if on_cpu else "npu"
 
 
 def _measured(target: Target) -> Verdicts:

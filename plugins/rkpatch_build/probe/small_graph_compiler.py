@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ Case = tuple[Graph, Sample]
 
 @dataclass(frozen=True)
 class Bench:
-    """A chip with its installed compiler, for `toolchain probe` and `reduce`."""
+    """A chip with its installed compiler, for `toolchain probe`, `reduce` and repairs."""
 
     backend: Backend
     toolchain: Toolchain
@@ -42,10 +43,16 @@ class Bench:
         precision = precision or ("fp16" if "fp16" in target.precisions else target.precisions[0])
         return cls(backend, choose_toolchain(backend, version), target, precision, all_diagnoses(registry))
 
-    def compile(self, cases: Sequence[Case], seconds: float, progress: Progress) -> list[Compiled]:
-        """Each result's problems include values that differ from ONNX Runtime's. Its files are gone."""
+    def compile(
+        self, cases: Sequence[Case], seconds: float, progress: Progress, settings: Sequence[Mapping[str, Any]] = ()
+    ) -> list[Compiled]:
+        """Each result's problems include values that differ from ONNX Runtime's. Its files are gone.
+
+        `settings` are the compiler's, for each case.
+        """
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
             tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
+            tasks = [replace(task, settings=own) for task, own in zip(tasks, settings)] or tasks
             results = (
                 list(map(self.backend.compile, tasks))
                 if self.in_full or not tasks
@@ -54,7 +61,9 @@ class Bench:
             for compiled, case in zip(results, cases):
                 with contextlib.suppress(CannotRun):
                     if not compiled.problems and not self._agrees(compiled.results[0][0], rkpatch.run(*case)):
-                        compiled.problems.append(Problem("the simulator gives other values", status="wrong"))
+                        compiled.problems.append(
+                            Problem("the simulator gives other values", status="wrong", is_local=True)
+                        )
         return results
 
     def _task(self, graph: Graph, sample: Sample, folder: Path, seconds: float, progress: Progress) -> Task:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rkpatch_build.backend.interface import Problem, Task
-from rkpatch_build.logs.diagnoses import OUT_OF_MEMORY, REDUCE, Log
+from rkpatch_build.logs.diagnoses import OUT_OF_MEMORY, REDUCE, WRITE_A_RULE, Diagnosis, Log
 from rkpatch_build.logs.log_parser import last_error
+
+MOST_KINDS, MOST_SHOWN = 200, 10  # of error lines
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,10 @@ class Exit:
             what = "".join(f": {text}" for text in re.findall(r"what\(\):\s+(.*)", self.log)[-1:])
             advice = f"this is a fault in the compiler; {REDUCE}"
             return Problem(
-                f"the compiler crashed with {signal.Signals(-self.status).name}{what}", advice, status="crash"
+                f"the compiler crashed with {signal.Signals(-self.status).name}{what}",
+                advice,
+                status="crash",
+                is_local=True,
             )
         return None
 
@@ -50,9 +57,21 @@ def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
             match.diagnosis.advice,
             " or ".join(match.nodes(task.graph, task.target)[:3]),
             match.diagnosis.status,
+            is_local=match.diagnosis.advice in (REDUCE, WRITE_A_RULE) or match.diagnosis.status != "refused",
         )
         for match in matches
     ]
     if has_failed and all(match.diagnosis.spoils for match in matches):
-        problems.append(ended.problem or Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE))
+        refusal = Problem(f"the compiler refused the model: {last_error(ended.log)}", REDUCE, is_local=True)
+        problems.append(ended.problem or refusal)
     return list(dict.fromkeys(problems))
+
+
+def unknown_errors(log: str, error_line: str, diagnoses: Sequence[Diagnosis]) -> list[str]:
+    """A warning for each kind of line that has the pattern `error_line`, and that no diagnosis knows."""
+    kinds = {re.sub(r"0x\w+|\d+", "", line): line for line in re.findall(error_line, log, re.MULTILINE)}
+    unknown = (line for line in itertools.islice(kinds.values(), MOST_KINDS) if not Log(line).diagnose(diagnoses))
+    return [
+        f"The compiler logged an error that rkpatch does not know, so test the file on the board: {line.strip()[:300]}"
+        for line in itertools.islice(unknown, MOST_SHOWN)
+    ]

@@ -27,6 +27,13 @@ def drop_defaults(op: Builder, node: Node) -> list[Value] | Value | None:
     return _like_if_valid(op, node, dict.fromkeys(redundant)) if redundant and _is_plain(op, node) else None
 
 
+@rule("Softmax", "LogSoftmax", "Concat", "Split", "Gather")
+def axis_from_zero(op: Builder, node: Node) -> list[Value] | Value | None:
+    """The same node, with a negative axis counted from the start."""
+    axis = node.arg("axis")
+    return op.like(node, axis=axis % node.inputs[0].rank) if axis < 0 and _is_plain(op, node) else None
+
+
 @rule("*")
 def distinct_operands(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with a copy of each tensor that it reads twice."""

@@ -11,7 +11,8 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, rectangle, reduced_axes
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import FLOAT16_TINY, cast, uniform
+from rkpatch_ops.helpers.numeric import FLOAT16_MAX, FLOAT16_TINY, cast, uniform
+from rkpatch_ops.helpers.sigmoid_sums import ROUGH, inverse_power
 
 MAX_BAND = 1024  # channels that LRN may mix with a square matrix
 
@@ -22,6 +23,16 @@ DECOMPOSED = [
     for value, name in (("d := Sub(x, mean := ReduceMean(x, ...))", "d"), ("x", "x"))
     for square in SQUARES
     for quotient in ("Div({}, {})", "Mul({}, Div(1, {}))")
+]
+ROOTED = [
+    quotient.format(f"Add(power := ReduceMean({square.format('x')}, ...), epsilon)")
+    for square in SQUARES
+    for quotient in (
+        "Div(x, Sqrt({}))",
+        "Mul(x, Div(1, Sqrt({})))",
+        "Mul(x, Reciprocal(Sqrt({})))",
+        "Mul(x, Pow({}, -0.5))",
+    )
 ]
 
 
@@ -47,6 +58,22 @@ def written_out_rows_as_batch(
     rows = _rows(op, x)
     centred = rows - op.ReduceMean(rows, [-1]) if d else rows
     return reshape(op, centred / _root_mean_square(op, centred, [-1], number), x.shape)
+
+
+@rule(*ROOTED, tolerance=5e-4)
+def normalization_without_root(op: Builder, node: Node, x: Value, power: Value, epsilon: Value) -> Value | None:
+    """u / sqrt(mean(u^2) + epsilon r^2) for u = r x, with sums of Sigmoids for the root and for r = 1 / mean(|x|).
+
+    Any r gives the same result, so it may be rough. It brings all rows to one size, whose squares integers can hold.
+    """
+    axes, number = reduced_axes(power.node), uniform(epsilon)
+    if not power.node.arg("keepdims") or not number or number < 0 or node.output.shape != x.shape:
+        return None
+    floor, count = math.sqrt(number), x.size // power.size
+    rough = inverse_power(op, op.ReduceMean(op.Abs(x), axes) + floor, 1, floor, FLOAT16_MAX, ROUGH)
+    even, rest = x * rough, rough * floor
+    # A row's mean square is at least that of its mean size, and at most `count` times that.
+    return even * inverse_power(op, op.ReduceMean(even * even, axes) + rest * rest, 0.5, 1 / 5, 2 * count)
 
 
 @rule("LayerNormalization")

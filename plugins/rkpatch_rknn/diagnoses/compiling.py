@@ -1,7 +1,5 @@
 """Errors and warnings of the toolkit's optimiser and compiler."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 import re

@@ -1,7 +1,5 @@
 """Errors while the toolkit on a PC reaches a board, through adb and rknn_server."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import Diagnosis

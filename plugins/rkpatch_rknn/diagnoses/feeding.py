@@ -1,7 +1,5 @@
 """Errors in how a program on the board passes inputs and takes outputs. The model is not at fault."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import BUILD, Diagnosis

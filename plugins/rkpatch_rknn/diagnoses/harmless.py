@@ -1,7 +1,5 @@
 """Lines that look like errors, and are none."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from functools import partial

@@ -1,7 +1,5 @@
 """Errors while the toolkit is installed or imported."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import Diagnosis

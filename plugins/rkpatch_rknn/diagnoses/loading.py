@@ -1,7 +1,5 @@
 """Errors while the toolkit reads a model and folds its constants."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import APPLY, NORMALIZED, Diagnosis

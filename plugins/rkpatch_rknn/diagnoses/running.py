@@ -1,7 +1,5 @@
 """Errors while a board's runtime loads and runs a model."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import APPLY, NORMALIZED, Diagnosis

@@ -1,7 +1,5 @@
 """Errors in the calls of a conversion script: their order, settings, dataset and simulator."""
 
-# ruff: noqa: E501 (a line of a log reads best in one piece)
-
 from __future__ import annotations
 
 from rkpatch_build import BUILD, Diagnosis

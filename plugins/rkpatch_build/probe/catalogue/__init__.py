@@ -4,7 +4,7 @@ import importlib
 
 from rkpatch_build.probe.definitions import Probe
 
-FAMILIES = ("elementwise", "spatial", "sequence", "tensor", "networks", "equivalent_forms")
+FAMILIES = ("elementwise", "spatial", "sequence", "tensor", "networks", "equivalent_forms", "real_sizes")
 
 
 def catalogue() -> list[Probe]:

@@ -73,6 +73,7 @@ def _plain() -> Iterator[Probe]:
 def _activations() -> Iterator[Probe]:
     gelu = example("d = Div(x, r) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, h)", r=2**0.5, one=1.0, h=0.5)
     yield form("Erf", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, always_tried=True)
+    yield form("Div", f"inside{GELUS}", "in a GELU in PyTorch's order", gelu, always_tried=True)
     yield form(
         "Exp",
         "inside('Div(e := Exp(_), ReduceSum(e, ...))') and len(y.readers) == 2 and max(y.shape) <= 16384"
@@ -126,6 +127,9 @@ def _arithmetic() -> Iterator[Probe]:
         "with an exponent other than 1, 2, 3, 0.5 or -0.5",
         example("Pow(x, k)", low=0.3, k=1.5),
     )
+    roots = [example("Pow(x, k)", low=0.3, k=k) for k in (0.5, -0.5)]
+    when = "inputs[1].rank < 2 and inputs[1].size == 1 and Y in (0.5, -0.5, [0.5], [-0.5])"
+    yield form("Pow", when, "with an exponent of 0.5 or -0.5", *roots)
     yield form(
         "Pow",
         "not inputs[1].constant or inputs[1].size > 1",
@@ -184,12 +188,6 @@ def _reductions() -> Iterator[Probe]:
         "x.shape[-1] % 8",
         "with a width not divisible by 8",
         example("Hardmax(x)", x="float[1,16,8,5]"),
-    )
-    yield form(
-        "Softmax",
-        "x.shape[axis] > 16384",
-        "along more than 16384 elements",
-        example("Softmax(x)", x="float[1,16400]"),
     )
     for op in ("ArgMax", "ArgMin"):
         tied = example(f"t = Floor(x) y = {op}<axis=1, keepdims=1, select_last_index=1>(t)")

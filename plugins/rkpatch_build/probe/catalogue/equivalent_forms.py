@@ -37,6 +37,8 @@ def _windows() -> Iterator[Probe]:
     yield form("ConvTranspose", bare, words, example("ConvTranspose<strides=[2,2]>(x, w)", w=(16, 8, 3, 3)))
     computed = example("Conv(x, w)", w="float[8,16,3,3]")
     yield form("Conv", f"{bare} and not inputs[1].constant", f"with computed weights, and {words[5:]}", computed)
+    grouped = example('Conv<group=2, auto_pad="SAME_UPPER">(x, w)', x="float[1,192,40]", w=(2, 96, 1))
+    yield form("Conv", "1 < group < x.shape[1] and auto_pad != 'NOTSET'", "in groups, with auto_pad", grouped)
     for op in ("Conv", "ConvTranspose"):
         when = f"x.rank > 4 and any(name not in written for name in {WINDOW})"
         volume = example(f"{op}<kernel_shape=[3,3,3]>(x, w)", x=CLIP, w=(4, 4, 3, 3, 3))
@@ -68,6 +70,17 @@ def _neighbours() -> Iterator[Probe]:
         yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
     joined = example("t = LpNormalization<axis=1>(x) y = Concat<axis=1>(t, x)")
     yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
+    turned = example("t = MatMul(x, w) y = LogSoftmax<axis=-1>(t)", x="float[1,1,3,16]", w=(16, 40))
+    yield form("LogSoftmax", "axis < 0 and x.rank > 2", "with a negative axis", turned)
+    table = example(
+        "t = Div(x, z) g = Gather<axis=1>(t, i) y = Tanh(g)",
+        low=0.3,
+        x="float[1,40,8]",
+        z="float[1,40,1]",
+        i=[[3, 1], [0, 2]],
+    )
+    when = "inputs[1].constant and inputs[1].rank > 1 and x.producer in ('Add', 'Sub', 'Mul', 'Div')"
+    yield form("Gather", when, "of a table of indices, after arithmetic", table, always_tried=True)
     is_row = "any(k.constant and k.rank == 1 < k.size == y.shape[1] for k in inputs) and y.rank > 2"
     words = "with a row of constants as long as the channels"
     biased = example("t = Conv(x, w) y = Add(t, k)", w=(8, 16, 1, 1), k=(8,))

@@ -3,7 +3,7 @@ import pytest
 
 import rkpatch
 from rkpatch.testing import make_model
-from rkpatch_diagnose.pieces import anonymous, tables_of, weights_of
+from rkpatch_repair.pieces import anonymous, tables_of, weights_of
 
 
 def test_a_picture_that_is_resized_is_a_weight_and_its_scales_are_not():

@@ -1,0 +1,159 @@
+"""Operators at the sizes of real models, where an axis, or one that the compiler makes, outgrows a register."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rkpatch_build.probe.catalogue.elementwise import GELUS
+from rkpatch_build.probe.definitions import Example, Probe, example, form
+
+# A compiler cuts a width above 8192 in two, but not in three.
+WIDE, LONG = 16800, 8400
+IS_WIDE = "y.rank > 1 and y.shape[-1] > 16360"
+FUSED = f"inside('Mul(x, Sigmoid(x))', 'Mul(x, HardSigmoid(x))', {repr(GELUS)[1:-1]})"
+PIXELS = "prod(x.shape[2:])"
+ATTENDS = "inside('MatMul(Softmax(...), _)')"
+
+
+def probes() -> Iterator[Probe]:
+    for family in (_arithmetic, _cuts, _pads, _softmaxes, _products, _reductions, _transposes, _windows):
+        yield from (dataclasses.replace(item, counts_transposes=True) for item in family())
+
+
+def _between(call: str, shape: Sequence[int], **tensors: Any) -> Example:
+    """One operator inside a network, on the tensor `t`. At a graph's inputs and outputs, layouts differ."""
+    body = call if " = " in call else f"u = {call} y = Tanh(u)"
+    return example(f"t = Tanh(x) {body}", x=f"float{list(shape)}", **tensors)
+
+
+def _arithmetic() -> Iterator[Probe]:
+    is_tensor = f"all(z.size > 1 for z in inputs) and not {FUSED}"
+    for op in ("Add", "Sub", "Mul", "Max", "PRelu"):
+        operand = "k" if op == "PRelu" else "x"
+        line = _between(f"{op}(t, {operand})", (1, 4, WIDE), k=(4, 1))
+        yield form(op, f"{IS_WIDE} and {is_tensor}", "with a width above 16360", line)
+    for op in ("Add", "Sub", "Mul"):
+        rows = _between(f"{op}(t, k)", (1, 16, 4, WIDE), k=np.linspace(0.5, 1, WIDE))
+        when = f"{IS_WIDE} and y.rank > 3 and y.shape[-2] > 1 and any(1 < z.size < y.size for z in inputs)"
+        yield form(op, when, "that broadcasts over rows wider than 16360", rows)
+    scaled = _between("BatchNormalization(t, g, b, m, v)", (1, 4, WIDE), g=(4,), b=(4,), m=(4,), v=np.ones(4))
+    yield form("BatchNormalization", f"{IS_WIDE} and x.producer != 'Conv'", "with a width above 16360", scaled)
+
+
+def _cuts() -> Iterator[Probe]:
+    beside = "x.rank > 1 and x.shape[-1] > 16360 and x.shape[-1] == y.shape[-1]"
+    words = "beside a last axis above 16360"
+    yield form("Slice", beside, words, _between("Slice(t, s, e, s)", (1, 4, WIDE), s=[1], e=[3]))
+    halves = "p, q = Split<axis={}>(t, s) y = Tanh(p) y1 = Relu(q)"
+    yield form("Split", beside, words, _between(halves.format(1), (1, 4, WIDE), s=[2, 2]))
+    thirds = "p, q, r = Split<axis=2>(t, s) y = Tanh(p) y1 = Relu(q) y2 = Sigmoid(r)"
+    when = "x.shape[-1] > 8192 + min(part.shape[-1] for part in outputs)"
+    yield form("Split", when, "that skips more than 8192 of each row", _between(thirds, (1, 4, WIDE), s=[5600] * 3))
+    column = "x.producer == 'Reshape' and x.rank == 4 and x.shape[:2] == x.sources[0].shape[:2] and x.shape[3] == 1"
+    for op, call in (("Slice", "Slice(c, s, e, s)"), ("Gather", "Gather<axis=2>(c, i)")):
+        body = f"c = Reshape(t, tall) p = {call} r = Reshape(p, flat) y = Conv(r, w)"
+        tensors: dict[str, Any] = {"tall": [1, 4, -1, 1], "flat": [1, 4, -1], "s": [2], "e": [9], "i": [3, 1, 7]}
+        picked = _between(body, (1, 4, WIDE), w=(4, 4, 3), **tensors)
+        when = f"{column} and x.sources[0].shape[-1] > 8192 and x.shape[2] != y.shape[2]"
+        yield form(op, when, "along a long last axis that is only reshaped", picked, always_tried=True)
+    when = "y.rank > 1 and any(part.shape[-1] > 16360 for part in inputs)"
+    yield form("Concat", when, "of a part wider than 16360", _between("Concat<axis=1>(t, x)", (1, 4, WIDE)))
+    when = "x.rank > 1 and 8192 < x.shape[1] != y.shape[1] and x.shape[-1] == y.shape[-1] and x.size > x.shape[1]"
+    yield form("Slice", when, "of more than 8192 channels", _between("Slice(t, s, e, s)", (1, LONG, 16), s=[1], e=[-2]))
+
+
+def _pads() -> Iterator[Probe]:
+    def padded(shape: Sequence[int], axis: int) -> Example:
+        return _between("Pad(t, p)", shape, p=[2 * (index == axis) for index in range(len(shape))] * 2)
+
+    grows = "x.rank == 4 and 8192 < x.shape[{0}] != y.shape[{0}]"
+    yield form("Pad", f"{grows.format(3)} and x.shape[2] > 1", "of rows longer than 8192", padded((1, 16, 4, LONG), 3))
+    yield form("Pad", grows.format(2), "of a height above 8192", padded((1, 8, WIDE, 1), 2))
+    many = "x.rank > 2 and x.shape[1] > 8192"
+    yield form("Pad", many, "with more than 8192 channels", padded((1, LONG, 16), 1), padded((1, LONG, 16), 2))
+
+
+def _softmaxes() -> Iterator[Probe]:
+    def softmax(shape: Sequence[int], axis: int) -> Example:
+        return _between(f"Softmax<axis={axis}>(t)", shape)
+
+    last, lines = "axis % x.rank == x.rank - 1", "x.size // x.shape[axis]"
+    logits = [text.format(x) for x in ("MatMul(_, _)", "Add(MatMul(_, _), _)") for text in ("{}", "Concat({}, ...)")]
+    from_weights = f"inside{tuple(f'Softmax({x})' for x in (*logits, 'Gemm(...)'))}"
+    classes = _between("m = MatMul(t, w) y = Softmax(m)", (1, 1, 16), w=(16, WIDE))
+    yield form("Softmax", f"x.shape[axis] > 8192 and {from_weights}", "over more than 8192 classes", classes)
+    long = f"x.shape[axis] > 8192 and not {from_weights}"
+    yield form("Softmax", long, "along more than 8192 elements", softmax((1, 16, LONG), 2), softmax((1, WIDE, 4), 1))
+    yield form(
+        "Softmax", f"{last} and x.rank < 4 and {lines} > 8192", "of more than 8192 rows", softmax((1, WIDE, 2), 2)
+    )
+    planes = f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192 and x.shape[2] > 1 and not {ATTENDS}"
+    yield form("Softmax", planes, "within planes of more than 8192 elements", softmax((1, 8, 160, 160), 3))
+    wide = f"x.rank == 3 and axis % 3 == 1 and {PIXELS} > 16360"
+    yield form("Softmax", wide, "across the channels of a width above 16360", softmax((1, 4, WIDE), 1))
+    wide = f"x.rank == 4 and axis % 4 == 1 and {PIXELS} > 8192"
+    yield form("Softmax", wide, "across the channels of more than 8192 pixels", softmax((1, 16, 4, LONG), 1))
+
+
+def _products() -> Iterator[Probe]:
+    by_weight, rows = "inputs[1].constant and inputs[1].rank == 2", "x.size // x.shape[-1]"
+    vocabulary = _between("y = MatMul(t, w)", (1, 4, 16), w=(16, LONG))
+    yield form("MatMul", f"{by_weight} and {rows} > 1 and y.shape[-1] > 8192", "to more than 8192 classes", vocabulary)
+    anchors = (_between("MatMul(t, w)", (1, count, 4), w=(4, 8)) for count in (LONG, 2 * WIDE))
+    yield form("MatMul", f"{by_weight} and x.rank < 4 and {rows} > 8192", "of more than 8192 rows", *anchors)
+    planes = f"{by_weight} and x.rank == 4 and x.shape[2] > 1 and {PIXELS} > 8192 and x.producer != 'Transpose'"
+    large = _between("MatMul(t, w)", (1, 8, 160, 160), w=(160, 8))
+    yield form("MatMul", planes, "within planes of more than 8192 elements", large)
+    tall = _between("MatMul(t, w)", (1, 16, WIDE, 4), w=(4, 8))
+    yield form("MatMul", f"{by_weight} and x.rank > 3 and x.shape[-2] > 8192", "of a height above 8192", tall)
+
+
+def _reductions() -> Iterator[Probe]:
+    for op in ("ReduceMean", "ReduceSum"):
+        one = "len(axes) == 1 and axes[0] % x.rank"
+        across = _between(f"{op}(t, a)", (1, 9, 384, 384), a=[1]), _between(f"{op}(t, a)", (1, 9, 147456), a=[1])
+        when = f"{one} == 1 and {PIXELS} > 130000"
+        yield form(op, when, "across the channels of more than 130000 pixels", *across)
+        when = f"{one} > 1 and x.rank == 4 and min(x.shape[2:]) > 1 and {PIXELS} > 8192"
+        yield form(
+            op, when, "within planes of more than 8192 elements", _between(f"{op}(t, a)", (1, 8, 160, 160), a=[3])
+        )
+        when = f"{one} == 2 and x.rank == 3 and x.shape[1] > 16360"
+        yield form(op, when, "of more than 16360 rows", _between(f"{op}(t, a)", (1, 2 * WIDE, 4), a=[2]))
+
+
+def _transposes() -> Iterator[Probe]:
+    def turned(shape: Sequence[int], *perm: int) -> Example:
+        point, call = [1] * (len(shape) - 2), f"Transpose<perm={list(perm)}>"
+        weights: dict[str, Any] = {"w": (shape[1], 4, *point), "v": (4, shape[perm[1]], *point)}
+        return example(f"t = Conv(x, w) u = {call}(t) y = Conv(u, v)", x=f"float{[1, 4, *shape[2:]]}", **weights)
+
+    plain = "x.producer != 'MatMul' and 'MatMul' not in y.readers"
+    planes = f"x.rank == 4 and {plain} and {PIXELS} > 8192"
+    image = (1, 16, 160, 160)
+    yield form(
+        "Transpose",
+        f"{planes} and perm == [0, 2, 1, 3]",
+        "of the channels and the height, with over 8192 pixels",
+        turned(image, 0, 2, 1, 3),
+    )
+    others = turned(image, 0, 2, 3, 1), turned(image, 0, 3, 1, 2)
+    when = f"{planes} and perm[1] != 1 and perm != [0, 2, 1, 3]"
+    yield form("Transpose", when, "that moves the channels of more than 8192 pixels", *others)
+    sides = turned((1, LONG, 16), 0, 2, 1), turned((1, 4, 2 * WIDE), 0, 2, 1)
+    yield form("Transpose", f"x.rank == 3 and {plain} and x.shape[1] > 8192", "of more than 8192 rows", sides[0])
+    yield form("Transpose", f"x.rank == 3 and {plain} and x.shape[2] > 16360", "of rows longer than 16360", sides[1])
+
+
+def _windows() -> Iterator[Probe]:
+    taller = _between('Resize(t, "", s)', (1, 8, 2 * WIDE, 1), s=[1.0, 1.0, 2.0, 1.0])
+    yield form("Resize", "x.rank == 4 and 8192 < x.shape[2] != y.shape[2]", "of a height above 8192", taller)
+    for op in ("MaxPool", "AveragePool"):
+        many = _between(f"{op}<kernel_shape=[3]>(t)", (1, LONG, 16))
+        yield form(op, "x.shape[1] > 8192", "with more than 8192 channels", many)
+    spread = _between("ConvTranspose<strides=[8], pads=[4,4]>(t, w)", (1, 8, 20000), w=(8, 2, 16))
+    yield form("ConvTranspose", "x.shape[-1] > 8192 and y.shape[-1] > 130000", "to a width above 130000", spread)
