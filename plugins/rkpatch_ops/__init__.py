@@ -18,7 +18,7 @@ from rkpatch_ops.elementwise import (
 )
 from rkpatch_ops.float16.overflow import rescale_overflows
 from rkpatch_ops.float16.whole_numbers import keep_integers
-from rkpatch_ops.general import board_forms, control_flow, defaults, function_bodies, node_order
+from rkpatch_ops.general import board_forms, control_flow, defaults, fences, function_bodies, node_order
 from rkpatch_ops.linalg import einsum, fourier, matmul
 from rkpatch_ops.nn import (
     conv_pool_3d,
@@ -42,11 +42,12 @@ from rkpatch_ops.tensor import gather, long_axes, padding, scatter, slicing, spa
 # Those that keep the operator as it is come first, and ONNX's own function bodies are the last resort.
 RULE_MODULES = (
     defaults, board_forms,
-    activations, arithmetic, softmax_attention, axis_layout, space_depth, casts, fused_layers, fused_attention,
+    activations, arithmetic, softmax_attention, axis_layout, casts, fused_layers, fused_attention,
+    node_order, long_axes, space_depth,
     control_flow, convolution, cumulative, einsum, exponentials, gather, masks, choices, logic, matmul, normalization,
-    padding, broadcasting, pooling, quantized, recurrent, reduce, roi_align, node_order, resize, rotary, round_mod,
+    padding, broadcasting, pooling, quantized, recurrent, reduce, roi_align, resize, rotary, round_mod,
     grid_sample, scatter, argmax_topk, extrema, fourier, slicing, stateful, trigonometry, transposes, conv_pool_3d,
-    long_axes, long_signals, roots, window_attributes, function_bodies,
+    long_signals, roots, window_attributes, function_bodies, fences,
 )  # fmt: skip
 
 

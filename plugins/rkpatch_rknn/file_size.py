@@ -11,7 +11,8 @@ from rkpatch_rknn.backend import Rknn2
 
 NOTABLE = 2_000_000  # bytes
 BYTES_PER_ROW = 7000  # of register commands, for each row of the batch of a layer that is repeated for each
-CHANNEL_GROUP = 8
+CHANNEL_GROUP, LANES = 8, 32
+WORTH_REWRITING = 4  # times as many products as frame by frame
 
 
 def folded_time(node: Node) -> Iterator[Finding]:
@@ -19,7 +20,15 @@ def folded_time(node: Node) -> Iterator[Finding]:
     if node.kind in ("Conv", "ConvTranspose", "AveragePool") and (x := node.inputs[0]).rank == 5:
         taps = math.prod((node.arg("kernel_shape") or node.inputs[1].shape[2:])[1:])
         size = 2 * math.prod(x.shape[1:3]) * math.prod(node.output.shape[1:3]) * taps
-        yield _bloat(f"{node.op} over three dimensions has time folded into its channels", size)
+        # Frame by frame, a layer of few channels fills the NPU's lanes worse, and each frame costs commands.
+        channels, out_channels, length = x.shape[1], *node.output.shape[1:3]
+        by_frames = (
+            length
+            * max(channels * (node.arg("kernel_shape") or node.inputs[1].shape[2:])[0], LANES)
+            * max(out_channels, LANES // 2)
+        )
+        if size > NOTABLE / 2 or size > 2 * taps * WORTH_REWRITING * by_frames:
+            yield _bloat(f"{node.op} over three dimensions has time folded into its channels", size)
 
 
 def long_kernel(node: Node) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from graphs import layers
 from graphs.growth import Growth
 
 LARGEST = 2_500_000  # elements of a tensor
-STEPS = 600  # of a recurrent layer
+STEPS, CHANNELS = 100, 2048
 ANCHORS = (2100, 3549, 6300, 8400, 8400, 10647, 16800, 16800, 25200, 33600)
 TOKENS = (77, 128, 197, 257, 577, 1370, 1370, 1500)
 VOCABULARIES = (1000, 6625, 18385, 30522, 32000, 50257, 51865)
@@ -27,22 +27,33 @@ def grow(seed):
         nodes_before = len(g.nodes)
         try:
             y = g.choice(BLOCKS if g.random() < 0.6 else layers.LAYERS)(g, made[-1], made)
-            array = g.arrays[y]
-            if (
-                array.ndim < 2
-                or array.dtype != np.float32
-                or not 1e-2 < np.abs(array).max() < 1e3
-                or array.std() < 1e-3
-            ):
-                raise ValueError("no network has such a tensor")
-            if any("hidden_size" in str(node) and len(g.arrays[node.output[0]]) > STEPS for node in g.nodes):
-                raise ValueError("no network has such a recurrence")
+            if not _is_plausible(g, y, g.nodes[nodes_before:]):
+                raise ValueError("no network has such a layer")
             made.append(y)
         except Exception:  # this opset, or this shape, has no such layer
             del g.nodes[nodes_before:]
         if len(made) > count:
             break
     return g.model(g.nodes, g.inputs, [made[-1]])
+
+
+def _is_plausible(g, y, nodes):
+    """Any operator may meet a long axis, but not as a window's channels, as a recurrence's time, or in a table of indices."""
+    array = g.arrays[y]
+    if (
+        not 2 <= array.ndim <= 4
+        or array.dtype != np.float32
+        or not 1e-2 < np.abs(array).max() < 1e3
+        or array.std() < 1e-3
+    ):
+        return False
+    for node in nodes:
+        shape, is_recurrent = g.arrays.get(node.input[0], array).shape, node.op_type in ("RNN", "GRU", "LSTM")
+        if ("Conv" in node.op_type or "Pool" in node.op_type) and shape[1] > CHANNELS:
+            return False
+        if (is_recurrent and (shape[0] > STEPS or shape[2] > CHANNELS)) or node.op_type == "GatherElements":
+            return False
+    return True
 
 
 def _input(g, *shape):

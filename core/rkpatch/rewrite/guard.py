@@ -97,7 +97,11 @@ class Guard:
         if step in stack or len(stack) >= MAX_DEPTH:
             op.discard()
             raise _loop(stack, stack.index(step) if step in stack else 0)
-        if not is_asked_for and rule.matches == [ANY] and self._fixes_nothing(root, results, op):
+        if (
+            not is_asked_for
+            and rule.matches == [ANY]
+            and self._fixes_nothing(root, results, op.nodes[-1:] if rule.last_resort else op.nodes)
+        ):
             op.discard()
             raise Decline
         is_fitted = any(value.is_range_read for value in touched)
@@ -125,15 +129,15 @@ class Guard:
         # Bundled rules leave it to this check to find where their formula ends.
         raise Decline(fault) if rule.bundled and is_at_an_edge else Faulty(fault)
 
-    def _fixes_nothing(self, root: Node, results: Sequence[Value | None], op: Builder) -> bool:
+    def _fixes_nothing(self, root: Node, results: Sequence[Value | None], made: Sequence[Node]) -> bool:
         """Whether a rule made the same operator with the same findings. All rules would only be tried on it again."""
-        if [node.kind for node in op.nodes] != [root.kind]:
+        if [node.kind for node in made] != [root.kind]:
             return False
         before, trial = set(self._legality.findings(root)), Journal()
         for old, new in zip(root.outputs, results):
             if new:
                 trial.redirect(old, new)  # a finding may depend on the readers
-        after = set(self._legality.findings(op.nodes[0]))
+        after = set(self._legality.findings(made[0]))
         trial.rollback()
         return before <= after
 

@@ -56,7 +56,7 @@ class Recorder:
         if left:
             reason = f"it gains nothing: {left[0].reason}"
         elif chain.cost.inexact:
-            reason = f"it {'adds much work' if rule.last_resort else 'is inexact'}, and the node can run as it is"
+            reason = "it is inexact, and the node can run as it is"
         else:
             reason = "it gains nothing"
         self.decline(rule, match, reason, depth)

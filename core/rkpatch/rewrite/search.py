@@ -46,10 +46,12 @@ class Search:
         self._choices: Choices = {}  # for the nodes that rules make; without it, the search is exponential
         self._precedents: dict[Hashable, tuple[Route, Cost]] = {}  # by outline
         self._open: list[tuple[Hashable, int]] | None = None  # without detours: the problems being fixed, with sizes
-        self._rejected = 0
+        self._stakes: list[int] = []  # for each rewrite under way, the blockers that it may remove
+        self._rejected, self._is_forced = 0, False
 
     def rewrite(self, node: Node, forced: Rule | None = None) -> Chain | None:
         """Apply the best chain, or the one that starts with `forced`, whatever it costs."""
+        self._is_forced = forced is not None
         if forced:
             match = next(filter(None, (pattern.at(node) for pattern in forced.patterns)), None)
             chain = self._try(Candidate(forced, match), ()) if match else None
@@ -127,13 +129,15 @@ class Search:
         best: Chain | None = None
         mark = self._journal.mark()
         for candidate in candidates:
+            rule, match, _ = candidate
+            if self._is_futile(rule, match):
+                continue
             if (chain := self._try(candidate, stack)) is None:
                 continue
-            rule, match, _ = candidate
             left = [finding for made in chain.made if made.is_linked for finding in self._legality.findings(made)]
             if chain.cost >= Cost():
                 self._recorder.no_gain(rule, match, chain, left, len(stack))
-            elif not rule.bundled or len(candidates) == 1 or not (left or node.is_linked or chain.cost.inexact):
+            elif not rule.bundled or len(candidates) == 1 or not (left or node.is_linked or self._is_lossy(chain)):
                 return chain
             elif best is None or (chain.cost, len(chain.steps)) < (best.cost, len(best.steps)):
                 best = chain
@@ -143,6 +147,17 @@ class Search:
             return chain
         self._journal.rollback(mark)
         return None
+
+    def _is_lossy(self, chain: Chain) -> bool:
+        """Whether a later rule may do better. The last resorts stand in the order of their merit."""
+        if chain.route.rule.last_resort:
+            return any(self._guard.counts_as_inexact(rule) and not rule.last_resort for rule, _ in chain.steps)
+        return bool(chain.cost.inexact)
+
+    def _is_futile(self, rule: Rule, match: Match) -> bool:
+        """A last resort pays only if every rewrite that led to it has removed a blocker."""
+        is_costly = rule.last_resort and self._guard.counts_as_inexact(rule)
+        return is_costly and not ((self._is_forced or all(self._stakes)) and self._legality.cost(match.nodes).blockers)
 
     def _follow(self, node: Node, route: Route, stack: Stack) -> Chain | None:
         matches = _matches(route.rule, node) if node.is_linked and route.rule in self._guard.rules else []
@@ -178,14 +193,27 @@ class Search:
         cost = self._legality.cost([*around, *op.nodes]).plus(cost_before, -1)
         cost = cost._replace(inexact=int(self._guard.counts_as_inexact(rule)))
         chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced, Route(rule, number, {}))
-        for position, node in enumerate(list(op.nodes)):
+        self._stakes.append(cost_before.blockers)
+        try:
+            self._follow_up(chain, deeper, route)
+        finally:
+            self._stakes.pop()
+        return chain
+
+    def _follow_up(self, chain: Chain, stack: Stack, route: Route | None) -> None:
+        """Fix the nodes that a rule has made, until more of them stay blocked than it can make up for."""
+        stuck: list[Node] = []
+        for position, node in enumerate(list(chain.made)):
             if route is None:
-                follow_up = self._fix(node, deeper)
+                follow_up = self._fix(node, stack)
             else:
-                follow_up = self._follow(node, step, deeper) if (step := route.follow_ups.get(position)) else None
+                follow_up = self._follow(node, step, stack) if (step := route.follow_ups.get(position)) else None
             if follow_up:
                 chain.extend(position, follow_up)
-        return chain
+            elif route is None and self._legality.cost([node]).blockers:
+                stuck.append(node)
+                if self._legality.cost(stuck).blockers > self._stakes[-1] and not self._is_forced:
+                    return
 
 
 def _matches(rule: Rule, node: Node) -> list[Candidate]:

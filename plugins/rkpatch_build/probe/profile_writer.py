@@ -68,7 +68,7 @@ def _status(item: Probe, compiled: Compiled, target: Target) -> str:
     if compiled.problems:
         return min((problem.status for problem in compiled.problems), key=WORST_FIRST.index)
     on_cpu = {layer.op for layer in compiled.layers if layer.device != "npu"}
-    on_cpu -= LAYOUT_OPERATORS - {item.op, *["Transpose"] * item.counts_transposes}
+    on_cpu -= LAYOUT_OPERATORS - {"Transpose" if item.counts_transposes else item.op}
     if target.runs_on_cpu(item.op) and not all(map(target.runs_on_cpu, on_cpu)):
         return "no_kernel"  # the runtime has the operator, but not what the compiler makes of it
     return "cpu" if on_cpu else "npu"

@@ -31,6 +31,12 @@ def choice_as_leaky_relu(op: Builder, node: Node, x: Value, k: Value) -> Value |
     return op.PRelu(x, k) if (slope := uniform(k)) is None else op.LeakyRelu(x, alpha=slope)
 
 
+@rule("Where(_, x, x)")
+def choice_of_equals(op: Builder, node: Node, x: Value) -> Value:
+    """(x where c, else x) = x"""
+    return x if x.shape == node.output.shape else op.Expand(x, node.output.shape)
+
+
 @rule("Where(Not(c), a, b)")
 def choice_without_not(op: Builder, node: Node, c: Value, a: Value, b: Value) -> Value:
     """(a where not c, else b) = (b where c, else a)"""

@@ -18,7 +18,7 @@ def _span(x: Value, floor: float) -> tuple[float, float]:
     return low, max(min(known.high, LARGEST), low)
 
 
-@rule("Sqrt", "Pow", tolerance=TOLERANCE)
+@rule("Sqrt", "Pow", tolerance=TOLERANCE, last_resort=True)
 def power_as_sigmoids(op: Builder, node: Node) -> Value | None:
     """x^p for a constant fraction p, as a sum of Tanhs or Sigmoids of x at every scale."""
     x = node.inputs[0]
@@ -33,7 +33,7 @@ def power_as_sigmoids(op: Builder, node: Node) -> Value | None:
     return root * (x if whole == 1 else op.Pow(x, whole)) if whole else root
 
 
-@rule("Log", tolerance=TOLERANCE)
+@rule("Log", tolerance=TOLERANCE, last_resort=True)
 def log_as_sigmoids(op: Builder, node: Node) -> Value:
     """A sum of Sigmoids of x at every scale, which counts the scales that x lies below."""
     (x,) = node.inputs

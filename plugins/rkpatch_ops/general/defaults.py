@@ -39,6 +39,8 @@ def distinct_operands(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with a copy of each tensor that it reads twice."""
     if len(set(node.reads)) == len(node.reads) or not _is_plain(op, node):
         return None
+    if node.op == "Where" and node.inputs[1] is node.inputs[2]:
+        return None  # a compiler would fold the copy away, and there is nothing to choose
 
     def copy(x: Value) -> Value:
         return op.constant(x.values, x.dtype) if x.is_constant else x * 1 if x.dtype.kind == "f" else x

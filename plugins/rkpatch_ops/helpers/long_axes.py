@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rkpatch import Builder, Node, Value, require
-from rkpatch_ops.helpers.infinities import require_finite
+from rkpatch import Builder, Value, bounds, require
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 
@@ -18,21 +17,31 @@ ALIGNMENT = 16  # channels that an NPU keeps together
 LONGEST_PART = LONG_AXIS - ALIGNMENT  # some layers hold a little less than their registers
 
 
-def fenced(op: Builder, node: Node, x: Value) -> Value:
+def fenced(op: Builder, x: Value) -> Value:
     """x, through a depthwise Conv that changes nothing. A compiler moves no Reshape or Transpose across its window."""
     require(x.dtype == np.float32, f"a Conv cannot pass on {x.dtype}")
     if x.is_constant:
         return x
-    if 1 not in x.shape[2:]:  # else the other taps read only pads
-        require_finite(node, x)
+    require(x.shape[1] <= 2 * LONG_AXIS, f"no Conv has more than {2 * LONG_AXIS} groups")
+    known = bounds(x)  # along an axis of one element, the other taps read only pads
+    is_safe = 1 in x.shape[2:] or known.may_be_nan or not known.may_be_infinite
+    require(is_safe, f"{x.name} may be infinite, and a product with 0 would spread that")
     kernel, channels = [3, 1] if x.shape[2] == 1 else [1, 3], x.shape[1]
     weights = np.tile(np.reshape([0.0, 1.0, 0.0], kernel), [channels, 1, 1, 1])
     return op.Conv(x, weights, group=channels, kernel_shape=kernel, pads=[side // 2 for side in kernel] * 2)
 
 
-def fenced_view(op: Builder, node: Node, x: Value, shape: Sequence[int]) -> Value:
+def fenced_view(op: Builder, x: Value, shape: Sequence[int]) -> Value:
     """A Reshape to four axes that a compiler does not undo."""
-    return x if tuple(shape) == x.shape else fenced(op, node, reshape(op, x, shape))
+    is_fenced = tuple(shape) == x.shape and x.producer is not None and x.producer.op == "Conv"
+    return x if is_fenced else fenced(op, reshape(op, x, shape))
+
+
+def fenced_in_place(op: Builder, x: Value) -> Value:
+    """x in its own shape, fenced in the four axes that a compiler gives it."""
+    require(2 <= x.rank <= 4, "a Conv cannot pass on so few or so many axes")
+    image = x.shape if x.rank == 4 else [math.prod(x.shape[:-2]), x.shape[-2], 1, x.shape[-1]]
+    return reshape(op, fenced(op, reshape(op, x, image)), x.shape)
 
 
 def stretches(length: int, longest: int = LONGEST_PART) -> list[tuple[int, int]]:

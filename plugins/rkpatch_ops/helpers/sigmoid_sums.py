@@ -15,6 +15,7 @@ import numpy as np
 from rkpatch import Builder, Value, require
 from rkpatch_ops.helpers.axes import rectangle
 from rkpatch_ops.helpers.layout import reshape
+from rkpatch_ops.helpers.long_axes import fenced_in_place
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 
 
@@ -35,6 +36,7 @@ class Grid(NamedTuple):
 
 
 FINE, ROUGH = Grid(0.9, 3e-3, 10, 9), Grid(2.4, 0.5, 2, 3)  # for errors of about 1e-4 and of about 30%
+FINEST = Grid(0.7, 1e-5, 14, 11)  # a logarithm's error does not shrink where the logarithm does
 
 
 def inverse_power(op: Builder, x: Value, q: float, low: float, high: float, grid: Grid = FINE) -> Value:
@@ -58,10 +60,10 @@ def fractional_power(op: Builder, x: Value, p: float, low: float, high: float) -
 
 def logarithm(op: Builder, x: Value, low: float, high: float) -> Value:
     """log(x) = c - 2 * integral of sigmoid(-a x) d(log a), which is Frullani's."""
-    slopes, probes = FINE.slopes(low, 100 * high), FINE.period(low, high)  # no small weight hides the flat end here
-    weights = np.full(len(slopes), -2 * FINE.step)
+    slopes, probes = FINEST.slopes(low, high), FINEST.period(low, high)
+    weights = np.full(len(slopes), -2 * FINEST.step)
     offset = np.mean(np.log(probes) - _sigmoid(-np.outer(probes, slopes)) @ weights)
-    return _sum(op, x, "Sigmoid", -slopes, weights, offset, FINE)
+    return _sum(op, x, "Sigmoid", -slopes, weights, offset, FINEST)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -71,6 +73,8 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 def _sum(op: Builder, x: Value, kind: str, slopes: np.ndarray, weights: np.ndarray, bias: float, grid: Grid) -> Value:
     """For each band, one Conv makes a channel for each term, and another adds them up."""
     require(x.dtype == np.float32 and x.size > 0, "its input is empty, or not of float32, whose range the slopes need")
+    is_large = x.size > LONG_AXIS and 2 <= x.rank <= 4  # a compiler would merge its Reshapes into large Transposes
+    x = fenced_in_place(op, x) if is_large else x
     image = reshape(op, x, [1, 1, *((1, x.size) if x.size <= LONG_AXIS else rectangle(x.size))])
     bands = []
     for first in range(0, len(slopes), grid.band):
@@ -78,4 +82,5 @@ def _sum(op: Builder, x: Value, kind: str, slopes: np.ndarray, weights: np.ndarr
         terms = op.call(kind, op.Conv(image, slopes[band].reshape(-1, 1, 1, 1), kernel_shape=[1, 1]))
         bands.append(op.Conv(terms, weights[band].reshape(1, -1, 1, 1), kernel_shape=[1, 1]))
     total = functools.reduce(op.Add, bands)
-    return reshape(op, total + float(bias) if bias else total, x.shape)
+    y = reshape(op, total + float(bias) if bias else total, x.shape)
+    return fenced_in_place(op, y) if is_large else y

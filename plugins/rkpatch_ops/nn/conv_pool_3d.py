@@ -1,6 +1,7 @@
 """Convolutions and pools over time, height and width, in four dimensions.
 
-Work across a image is done on frames, [N*T, C, H, W], and work along time on columns, [N, C, T, H*W].
+Work across a image is done on frames, [N*T, C, H, W], and work along time on columns, [N, C, T, H*W], or for
+large frames [N*H, C, T, W].
 Each rule starts and ends in five dimensions; `merge_moves` then cancels the layout operators between neighbours.
 """
 
@@ -12,10 +13,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from rkpatch import Builder, Node, Value, require, rule
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import join, narrow, reshape, transpose
-from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.sliding_window import Span, attributes, padded_spans, transposed_spans
+
+CHANNEL_GROUP = 8  # that an NPU stores together
+LARGEST_FRAME = 48 * 48  # pixels that an NPU transposes as one row
 
 Tap = tuple[Value, Value]  # some frames, and the 2-D kernel that is applied to them
 
@@ -27,9 +33,16 @@ def volume_convolution(op: Builder, node: Node) -> Value | None:
     if x.rank != 5:
         return None
     time, *space = padded_spans(node)
-    if not time.is_identity and all(span.is_identity for span in space) and math.prod(x.shape[3:]) <= LONG_AXIS:
-        y = op.like(node, _columns(op, x), reshape(op, w, [*w.shape[:3], 1]), **attributes([time, Span(1)]))
-        return reshape(op, y, node.output.shape)
+    if not time.is_identity and all(span.is_identity for span in space):
+        window = reshape(op, w, [*w.shape[:3], 1]), *bias
+        if math.prod(x.shape[3:]) <= LARGEST_FRAME:
+            return reshape(
+                op, op.like(node, _columns(op, x), *window, **attributes([time, Span(1)])), node.output.shape
+            )
+        batch, channels, length, height, width = x.shape
+        rows = reshape(op, transpose(op, x, [0, 3, 1, 2, 4]), [batch * height, channels, length, width])
+        y = op.like(node, rows, *window, **attributes([time, Span(1)]))
+        return transpose(op, reshape(op, y, [batch, height, *y.shape[1:]]), [0, 2, 3, 1, 4])
     at = _timeline(op, x, time.before, time.after)
     taps = [(at(k * time.dilation, time.count, time.stride), _kernel_at(op, w, k)) for k in range(time.kernel)]
     return _volume(op, _sum_of_taps(op, node, taps, bias, attributes(space)), x.shape[0])
@@ -82,6 +95,20 @@ def volume_as_columns(op: Builder, node: Node) -> Value | None:
     if x.rank <= 4 or len(node.outputs) > 1:
         return None
     return reshape(op, op.like(node, _columns(op, x)), node.output.shape)
+
+
+@rule("Reshape")
+def channels_as_frames(op: Builder, node: Node) -> Value | None:
+    """A Conv gives each channel a whole group of them, so that the Reshape to grey frames moves nothing."""
+    x = node.inputs[0]
+    if x.rank != 4 or x.shape[0] > 1 or node.output.shape != (x.shape[1], 1, *x.shape[2:]) or x.dtype != np.float32:
+        return None
+    require_finite(node, x)
+    frames, first = x.shape[1], np.eye(CHANNEL_GROUP)[:, :1]
+    spread = op.Conv(x, np.kron(np.eye(frames), first)[..., None, None], kernel_shape=[1, 1])
+    return op.Conv(
+        op.Reshape(spread, [frames, CHANNEL_GROUP, *x.shape[2:]]), first[None, ..., None], kernel_shape=[1, 1]
+    )
 
 
 def _taps_of_phase(time: Span, phase: int) -> dict[int, int]:

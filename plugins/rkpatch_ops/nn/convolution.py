@@ -137,6 +137,21 @@ def computed_bias_apart(op: Builder, node: Node) -> Value | None:
 
 
 @rule("ConvTranspose")
+def transposed_as_convolution(op: Builder, node: Node) -> Value:
+    """A Conv with the flipped kernel makes each position within a stride as a channel; then those are interleaved."""
+    require_planar(node)
+    (x, w, *_), window, groups = node.inputs, transposed_spans(node), node.arg("group")
+    for axis, span in enumerate(window, 2):
+        w = _kernel_by_phase(op, w, axis, span)
+    kernel = w.shape[2:]
+    y = op.Conv(x, _flipped(op, w, groups), group=groups, kernel_shape=kernel, pads=[taps - 1 for taps in kernel] * 2)
+    for axis, span in reversed(list(enumerate(window, 2))):
+        y = channels_to_phases(op, y, axis, span.stride) if span.stride > 1 else y
+        y = padded_slice(op, y, axis, span.before, span.before + node.output.shape[axis])
+    return _with_bias(op, node, y)
+
+
+@rule("ConvTranspose", last_resort=True)
 def transposed_by_zero_insertion(op: Builder, node: Node) -> Value:
     """Spread the input out by the stride, with a Resize and a mask, and convolve it with the flipped kernel."""
     require_planar(node)
@@ -154,21 +169,6 @@ def transposed_by_zero_insertion(op: Builder, node: Node) -> Value:
         dense.append(Span(0, span.kernel, 1, span.dilation, max(-start, 0), max(stop - x.shape[axis], 0)))
         x = narrow(op, x, axis, max(start, 0), stop)
     return op.Conv(x, _flipped(op, w, node.arg("group")), node.input("B"), group=node.arg("group"), **attributes(dense))
-
-
-@rule("ConvTranspose")
-def transposed_as_convolution(op: Builder, node: Node) -> Value:
-    """A Conv with the flipped kernel makes each position within a stride as a channel; then those are interleaved."""
-    require_planar(node)
-    (x, w, *_), window, groups = node.inputs, transposed_spans(node), node.arg("group")
-    for axis, span in enumerate(window, 2):
-        w = _kernel_by_phase(op, w, axis, span)
-    kernel = w.shape[2:]
-    y = op.Conv(x, _flipped(op, w, groups), group=groups, kernel_shape=kernel, pads=[taps - 1 for taps in kernel] * 2)
-    for axis, span in reversed(list(enumerate(window, 2))):
-        y = channels_to_phases(op, y, axis, span.stride) if span.stride > 1 else y
-        y = padded_slice(op, y, axis, span.before, span.before + node.output.shape[axis])
-    return _with_bias(op, node, y)
 
 
 @rule("Col2Im")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.layout import join, narrow, reshape
@@ -17,9 +17,9 @@ def _column(op: Builder, node: Node) -> Value | None:
     if not 3 <= x.rank <= 4 or op.needs_respelling(node) or max(*x.shape[2:], *node.outputs[0].shape[2:]) <= LONG_AXIS:
         return None
     if x.rank == 4 and x.shape[2] >= x.shape[3]:
-        return x
+        return fenced_view(op, x, x.shape)
     is_line = x.rank == 3 or x.shape[2] == node.outputs[0].shape[2] == 1
-    return fenced_view(op, node, x, [*x.shape[:2], x.shape[-1], 1]) if is_line else None
+    return fenced_view(op, x, [*x.shape[:2], x.shape[-1], 1]) if is_line else None
 
 
 @rule("MaxPool", "AveragePool", "Conv", last_resort=True)
@@ -28,7 +28,7 @@ def window_by_stretches(op: Builder, node: Node) -> Value | None:
     if len(node.writes) > 1 or (column := _column(op, node)) is None:
         return None
     window, rest = spans(node), node.inputs[1:]
-    if column is not node.inputs[0]:
+    if column.shape != node.inputs[0].shape:
         require(all(span.is_identity for span in window[:-1]), "its window reaches across a single row")
         window = [window[-1], Span(1)]
         rest = [reshape(op, w, [*w.shape[:2], w.shape[-1], 1]) for w in rest[:1]] + list(rest[1:])
@@ -63,18 +63,17 @@ def resize_by_stretches(op: Builder, node: Node) -> Value | None:
     x, y = node.inputs[0], node.output
     if x.shape[:2] != y.shape[:2] or (column := _column(op, node)) is None:
         return None
-    sides = [*y.shape[2:]] if column is x else [y.shape[-1], 1]
-    scales, length = np.divide(sides, column.shape[2:]), column.shape[2]
+    length, scale = column.shape[2], math.prod(y.shape[2:]) / column.shape[2]
     frame = node.arg("coordinate_transformation_mode", "asymmetric")
     is_local = frame in ("half_pixel", "pytorch_half_pixel", "asymmetric") and node.arg("mode") != "cubic"
-    is_whole = not (scales % 1).any() and not any(scale % 1 for scale in node.arg("scales") or ())
+    is_whole = scale % 1 == 0 and not any(each % 1 for each in node.arg("scales") or ())
+    require(column.shape[3] == 1 and math.prod(y.shape[2:]) == max(y.shape[2:]), "it has more than one line")
     require(is_local and is_whole and node.opset >= 11, "only whole scales between neighbours repeat along the axis")
-    scale, parts = int(scales[0]), []
-    kept = {
-        key: node.attrs[key] for key in ("mode", "nearest_mode", "coordinate_transformation_mode") if key in node.attrs
-    }
-    for start, stop in stretches(length, LONGEST_PART // scale - 2):
+    kept, parts = {key: value for key, value in node.attrs.items() if key.endswith("mode")}, []
+    for start, stop in stretches(length, LONGEST_PART // int(scale) - 2):
         lead = min(start, 1)
-        larger = op.Resize(narrow(op, column, 2, start - lead, stop + 1), scales=[1, 1, *scales], **kept)
-        parts.append(narrow(op, larger, 2, lead * scale, (lead + stop - start) * scale))
-    return reshape(op, join(op, parts, 2), y.shape)
+        stretch = narrow(op, column, 2, start - lead, stop + 1)
+        row = fenced_view(op, stretch, [*x.shape[:2], 1, stretch.shape[2]])  # an NPU enlarges long rows only
+        larger = op.Resize(row, scales=[1, 1, 1, scale], **kept)
+        parts.append(narrow(op, larger, 3, lead * int(scale), (lead + stop - start) * int(scale)))
+    return reshape(op, join(op, parts, 3), y.shape)

@@ -60,7 +60,7 @@ def written_out_rows_as_batch(
     return reshape(op, centred / _root_mean_square(op, centred, [-1], number), x.shape)
 
 
-@rule(*ROOTED, tolerance=5e-4)
+@rule(*ROOTED, tolerance=5e-4, last_resort=True)
 def normalization_without_root(op: Builder, node: Node, x: Value, power: Value, epsilon: Value) -> Value | None:
     """u / sqrt(mean(u^2) + epsilon r^2) for u = r x, with sums of Sigmoids for the root and for r = 1 / mean(|x|).
 

@@ -80,7 +80,7 @@ def step_as_axis(op: Builder, node: Node) -> Value | None:
     return y
 
 
-@rule("Slice")
+@rule("Slice", last_resort=True)
 def long_slice_by_rows(op: Builder, node: Node) -> Value | None:
     """Fold a very long last axis into short rows, keep whole rows, and let a one-hot Conv trim the last one."""
     x, (*others, kept) = node.inputs[0], _kept(node)

@@ -167,6 +167,14 @@ def _types() -> Iterator[Probe]:
         yield form(op, "y.dtype == 'int64'", "of int64", example(f"{op}(x, k)", x=LONGS, k=3))
     for op in ("Mul", "Div", "Max", "Clip"):
         yield form(op, INTEGERS, "of integers", example(f"{op}(x, k)", x=LONGS, k=3))
+    yield form("Expand", INTEGERS, "of integers", example("Expand(x, s)", x="int64[1,16,1]", s=[1, 16, 8]))
+    yield form(
+        "CumSum",
+        INTEGERS,
+        "of integers",
+        *(example("CumSum(x, a)", x=f"{kind}[1,16]", a=1) for kind in ("int32", "int64")),
+    )
+    yield form("Concat", INTEGERS, "of integers", example("Concat<axis=2>(x, x)", x="int64[1,16,1]"))
     yield form("Abs", INTEGERS, "of integers", example("Abs(x)", x=LONGS))
     yield form("Where", INTEGERS, "of integers", example("Where(c, x, k)", c="bool[1,16,8,8]", x=LONGS, k=3))
     yield form("ReduceSum", INTEGERS, "of integers", example("ReduceSum(x, a)", x=LONGS, a=[3]))

@@ -37,8 +37,17 @@ def _windows() -> Iterator[Probe]:
     yield form("ConvTranspose", bare, words, example("ConvTranspose<strides=[2,2]>(x, w)", w=(16, 8, 3, 3)))
     computed = example("Conv(x, w)", w="float[8,16,3,3]")
     yield form("Conv", f"{bare} and not inputs[1].constant", f"with computed weights, and {words[5:]}", computed)
+    window = "kernel_shape=[3,3,3], strides=[2,2,2], dilations=[1,1,1], pads=[1,1,1,1,1,1]"
+    doubled = example(f"ConvTranspose<{window}, output_padding=[1,1,1]>(x, w)", x=CLIP, w=(4, 4, 3, 3, 3))
+    when = "x.rank > 4 and max(output_padding) > 0"
+    yield form("ConvTranspose", when, "over three dimensions, with output_padding", doubled)
     grouped = example('Conv<group=2, auto_pad="SAME_UPPER">(x, w)', x="float[1,192,40]", w=(2, 96, 1))
-    yield form("Conv", "1 < group < x.shape[1] and auto_pad != 'NOTSET'", "in groups, with auto_pad", grouped)
+    yield form(
+        "Conv",
+        "auto_pad != 'NOTSET' and (group > 1 or max(inputs[1].shape[2:]) == 1)",
+        "in groups or of one tap, with auto_pad",
+        grouped,
+    )
     for op in ("Conv", "ConvTranspose"):
         when = f"x.rank > 4 and any(name not in written for name in {WINDOW})"
         volume = example(f"{op}<kernel_shape=[3,3,3]>(x, w)", x=CLIP, w=(4, 4, 3, 3, 3))
@@ -72,15 +81,27 @@ def _neighbours() -> Iterator[Probe]:
     yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
     turned = example("t = MatMul(x, w) y = LogSoftmax<axis=-1>(t)", x="float[1,1,3,16]", w=(16, 40))
     yield form("LogSoftmax", "axis < 0 and x.rank > 2", "with a negative axis", turned)
-    table = example(
-        "t = Div(x, z) g = Gather<axis=1>(t, i) y = Tanh(g)",
-        low=0.3,
-        x="float[1,40,8]",
-        z="float[1,40,1]",
-        i=[[3, 1], [0, 2]],
-    )
+    body = "g = Gather<axis=2>(x, k) t = Div(g, z) y = Gather<axis=1>(t, i)"
+    table = example(body, low=0.3, x="float[1,40,8]", z="float[1,40,1]", k=[0, 2, 4, 6], i=[[3, 1], [0, 2]])
     when = "inputs[1].constant and inputs[1].rank > 1 and x.producer in ('Add', 'Sub', 'Mul', 'Div')"
     yield form("Gather", when, "of a table of indices, after arithmetic", table, always_tried=True)
+    body = "c = Conv(x, w) r = Reshape(c, s) t = Transpose<perm=[0,2,1,3]>(r) p = Softmax<axis=1>(t) y = Conv(p, v)"
+    bins = example(body, x="float[1,8,40]", w=(32, 8, 3), s=[1, 4, 8, -1], v=(1, 8, 1, 1))
+    when = "x.rank == 3 and inside('Transpose(Reshape(Conv(...), _))') and y.results[0].rank == 4"
+    yield form("Conv", when, "over one axis, whose channels are then transposed", bins)
+    of_depthwise = (
+        "x.producer == 'Conv' and x.sources[1].shape[1] == 1 < x.sources[0].shape[1] and x.shape[1] != y.shape[1]"
+    )
+    for op, call in (("Slice", "Slice(c, s, e, s)"), ("Gather", "Gather<axis=1>(c, i)")):
+        picked = example(
+            f"c = Conv<group=16>(x, w) p = {call} y = Conv(p, v)",
+            w=(16, 1, 1, 1),
+            v=(4, 2, 3, 3),
+            s=[1],
+            e=[3],
+            i=[1, 2],
+        )
+        yield form(op, of_depthwise, "of the channels of a depthwise Conv", picked, always_tried=True)
     is_row = "any(k.constant and k.rank == 1 < k.size == y.shape[1] for k in inputs) and y.rank > 2"
     words = "with a row of constants as long as the channels"
     biased = example("t = Conv(x, w) y = Add(t, k)", w=(8, 16, 1, 1), k=(8,))

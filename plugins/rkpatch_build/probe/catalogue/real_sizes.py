@@ -16,6 +16,9 @@ WIDE, LONG = 16800, 8400
 IS_WIDE = "y.rank > 1 and y.shape[-1] > 16360"
 FUSED = f"inside('Mul(x, Sigmoid(x))', 'Mul(x, HardSigmoid(x))', {repr(GELUS)[1:-1]})"
 PIXELS = "prod(x.shape[2:])"
+SIZES = "zip(x.shape, y.shape)"
+# No compiler moves a height that a Conv has just made.
+UPRIGHT = "(x.producer == 'Conv' and x.rank == 4 and x.shape[2] == max(x.shape))"
 ATTENDS = "inside('MatMul(Softmax(...), _)')"
 
 
@@ -31,7 +34,8 @@ def _between(call: str, shape: Sequence[int], **tensors: Any) -> Example:
 
 
 def _arithmetic() -> Iterator[Probe]:
-    is_tensor = f"all(z.size > 1 for z in inputs) and not {FUSED}"
+    is_bias = "any(z.constant for z in inputs) and any(z.producer in ('Conv', 'MatMul', 'Gemm') for z in inputs)"
+    is_tensor = f"all(z.size > 1 for z in inputs) and not ({is_bias}) and not {FUSED}"
     for op in ("Add", "Sub", "Mul", "Max", "PRelu"):
         operand = "k" if op == "PRelu" else "x"
         line = _between(f"{op}(t, {operand})", (1, 4, WIDE), k=(4, 1))
@@ -40,30 +44,56 @@ def _arithmetic() -> Iterator[Probe]:
         rows = _between(f"{op}(t, k)", (1, 16, 4, WIDE), k=np.linspace(0.5, 1, WIDE))
         when = f"{IS_WIDE} and y.rank > 3 and y.shape[-2] > 1 and any(1 < z.size < y.size for z in inputs)"
         yield form(op, when, "that broadcasts over rows wider than 16360", rows)
+    scores = _between("u = Where(c, t, k) y = Softmax(u)", (1, 6, 197, 197), c=np.tri(197, dtype=bool), k=-1e4)
+    yield form(
+        "Where",
+        "y.rank == 4 and x.constant and x.size < y.size and prod(y.shape[2:]) > 8192",
+        "with a fixed mask over more than 8192 scores",
+        scores,
+    )
     scaled = _between("BatchNormalization(t, g, b, m, v)", (1, 4, WIDE), g=(4,), b=(4,), m=(4,), v=np.ones(4))
     yield form("BatchNormalization", f"{IS_WIDE} and x.producer != 'Conv'", "with a width above 16360", scaled)
 
 
 def _cuts() -> Iterator[Probe]:
-    beside = "x.rank > 1 and x.shape[-1] > 16360 and x.shape[-1] == y.shape[-1]"
-    words = "beside a last axis above 16360"
-    yield form("Slice", beside, words, _between("Slice(t, s, e, s)", (1, 4, WIDE), s=[1], e=[3]))
-    halves = "p, q = Split<axis={}>(t, s) y = Tanh(p) y1 = Relu(q)"
-    yield form("Split", beside, words, _between(halves.format(1), (1, 4, WIDE), s=[2, 2]))
+    """The examples have the long axis last. Wherever a model has it, a compiler may move it there."""
+    halves = "p, q = Split<axis=1>(t, s) y = Tanh(p) y1 = Relu(q)"
     thirds = "p, q, r = Split<axis=2>(t, s) y = Tanh(p) y1 = Relu(q) y2 = Sigmoid(r)"
-    when = "x.shape[-1] > 8192 + min(part.shape[-1] for part in outputs)"
-    yield form("Split", when, "that skips more than 8192 of each row", _between(thirds, (1, 4, WIDE), s=[5600] * 3))
-    column = "x.producer == 'Reshape' and x.rank == 4 and x.shape[:2] == x.sources[0].shape[:2] and x.shape[3] == 1"
-    for op, call in (("Slice", "Slice(c, s, e, s)"), ("Gather", "Gather<axis=2>(c, i)")):
-        body = f"c = Reshape(t, tall) p = {call} r = Reshape(p, flat) y = Conv(r, w)"
-        tensors: dict[str, Any] = {"tall": [1, 4, -1, 1], "flat": [1, 4, -1], "s": [2], "e": [9], "i": [3, 1, 7]}
-        picked = _between(body, (1, 4, WIDE), w=(4, 4, 3), **tensors)
-        when = f"{column} and x.sources[0].shape[-1] > 8192 and x.shape[2] != y.shape[2]"
-        yield form(op, when, "along a long last axis that is only reshaped", picked, always_tried=True)
+    picks = "not x.constant and inputs[1].constant and "
+    for op, given, across, along in (
+        ("Slice", "", _between("Slice(t, s, e, s)", (1, 4, WIDE), s=[1], e=[3]), _between("Slice(t, s, e, s)", (1, 4, LONG), s=[2], e=[9])),
+        ("Split", "", _between(halves, (1, 4, WIDE), s=[2, 2]), _between(thirds, (1, 4, WIDE), s=[5600] * 3)),
+        ("Gather", picks, _between("Gather<axis=1>(t, i)", (1, 4, WIDE), i=[1, 2]), _between("Gather<axis=2>(t, i)", (1, 4, LONG), i=[2, 3, 4])),
+    ):  # fmt: skip
+        given += f"x.dtype == 'float32' and x.size > max(x.shape) and not {UPRIGHT}"
+        given += (
+            " and not (x.rank == 4 and axis == 1 and y.readers == ['Conv'] and max(x.shape) == x.shape[1])"
+            if op == "Split"
+            else ""
+        )
+        is_cut = "x.shape[axis] > 8192" if op == "Gather" else f"any(8192 < a != b for a, b in {SIZES})"
+        is_cut += " and x.shape[axis] > 8192 + min(part.shape[axis] for part in outputs)" if op == "Split" else ""
+        yield form(op, f"{given} and max(x.shape) > 16360", "with an axis above 16360", across, always_tried=True)
+        yield form(op, f"{given} and {is_cut}", "along an axis above 8192", along, always_tried=True)
+    # A compiler makes one Gather of these, along the long axis again.
+    body = "r = Reshape(t, s) m = {} u = Reshape(m, flat) y = Conv(u, w)"
+    tensors: dict[str, Any] = {"s": [1, 4, -1, 2], "flat": [1, 4, -1], "w": (4, 4, 3), "a": [0], "b": [1], "c": [3]}
+    between = "x.producer == 'Reshape' and y.readers == ['Reshape']"
+    halved = _between(body.format("Slice(r, a, b, c)"), (1, 4, LONG), **tensors)
+    yield form(
+        "Slice", f"{between} and max(x.sources[0].shape) > 8192", "between Reshapes of an axis above 8192", halved
+    )
+    woven = _between(body.format("Transpose<perm=[0,1,3,2]>(r)"), (1, 4, LONG), **tensors)
+    when = f"{between} and max(y.results[0].shape) > 8192 and prod(x.shape[-2:]) == max(y.results[0].shape) and perm[-1] == x.rank - 2"
+    yield form("Transpose", when, "between Reshapes, within an axis above 8192", woven)
     when = "y.rank > 1 and any(part.shape[-1] > 16360 for part in inputs)"
     yield form("Concat", when, "of a part wider than 16360", _between("Concat<axis=1>(t, x)", (1, 4, WIDE)))
-    when = "x.rank > 1 and 8192 < x.shape[1] != y.shape[1] and x.shape[-1] == y.shape[-1] and x.size > x.shape[1]"
-    yield form("Slice", when, "of more than 8192 channels", _between("Slice(t, s, e, s)", (1, LONG, 16), s=[1], e=[-2]))
+    when = "x.rank > 1 and 8192 < x.shape[1] != y.shape[1] and x.size == x.shape[1]"
+    yield form("Slice", when, "of more than 8192 channels", _between("Slice(t, s, e, s)", (1, LONG, 1), s=[1], e=[-2]))
+    flat = "x.producer and max(x.rank, y.rank) == 4 and x.shape[:2] == y.shape[:2] and x.shape[1] > 1"
+    merged = _between("u = Reshape(t, s) y = Conv(u, w)", (1, 9, 384, 384), s=[1, 9, -1], w=(4, 9, 3))
+    when = f"{flat} and x.shape[1] % 8 and {PIXELS} > 130900 and x.shape[-1] != y.shape[-1]"
+    yield form("Reshape", when, "of more than 130900 pixels, whose channels fill no whole group", merged)
 
 
 def _pads() -> Iterator[Probe]:
@@ -73,8 +103,32 @@ def _pads() -> Iterator[Probe]:
     grows = "x.rank == 4 and 8192 < x.shape[{0}] != y.shape[{0}]"
     yield form("Pad", f"{grows.format(3)} and x.shape[2] > 1", "of rows longer than 8192", padded((1, 16, 4, LONG), 3))
     yield form("Pad", grows.format(2), "of a height above 8192", padded((1, 8, WIDE, 1), 2))
+    yield form(
+        "Pad",
+        "x.rank == 4 and 8192 < x.shape[2] == y.shape[2]",
+        "beside a height above 8192",
+        padded((1, 1, WIDE, 4), 3),
+    )
+    line = example(
+        "c = Conv(x, w) t = Pad(c, p) y = Tanh(t)", x=f"float[1,4,{2 * WIDE}]", w=(3, 4, 3), p=[0, 0, 1, 0, 0, 0]
+    )
+    when = "x.rank > 2 and 16360 < x.shape[-1] != y.shape[-1] and x.size > x.shape[-1]"
+    yield form("Pad", when, "of lines longer than 16360", line)
+    body = "c = Conv(x, v) r = Reshape(c, s) q = Pad(r, p) u = Reshape(q, flat) y = Conv(u, w)"
+    both = example(
+        body, x="float[1,8,6300]", v=(21, 8, 1), s=[1, 1, 21, -1], p=[0, 0, 2, 1] * 2, flat=[1, 25, -1], w=(4, 25, 1)
+    )
+    is_view = "x.producer == 'Reshape' and x.sources[0].rank == 3 and x.shape[1] == 1"
+    yield form(
+        "Pad",
+        f"{is_view} and sum(a != b for a, b in {SIZES}) > 1",
+        "of the channels and the length, in four axes",
+        both,
+    )
     many = "x.rank > 2 and x.shape[1] > 8192"
     yield form("Pad", many, "with more than 8192 channels", padded((1, LONG, 16), 1), padded((1, LONG, 16), 2))
+    when = "x.rank == 4 and x.shape[3] > 16360 and x.shape[3] == y.shape[3]"
+    yield form("Pad", when, "beside a width above 16360", padded((1, 16, 4, WIDE), 1))
 
 
 def _softmaxes() -> Iterator[Probe]:
@@ -89,12 +143,21 @@ def _softmaxes() -> Iterator[Probe]:
     long = f"x.shape[axis] > 8192 and not {from_weights}"
     yield form("Softmax", long, "along more than 8192 elements", softmax((1, 16, LONG), 2), softmax((1, WIDE, 4), 1))
     yield form(
-        "Softmax", f"{last} and x.rank < 4 and {lines} > 8192", "of more than 8192 rows", softmax((1, WIDE, 2), 2)
+        "Softmax", f"{last} and {lines} > 8192 and not {ATTENDS}", "of more than 8192 rows", softmax((1, WIDE, 2), 2)
     )
+    flattened = example("Softmax<axis=1>(x)", 11, x="float[1,188,1001]")
+    when = "opset < 13 and prod(x.shape[axis:]) > max(8192, x.shape[axis])"
+    yield form("Softmax", when, "over several axes of more than 8192 elements, before opset 13", flattened)
     planes = f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192 and x.shape[2] > 1 and not {ATTENDS}"
     yield form("Softmax", planes, "within planes of more than 8192 elements", softmax((1, 8, 160, 160), 3))
     wide = f"x.rank == 3 and axis % 3 == 1 and {PIXELS} > 16360"
     yield form("Softmax", wide, "across the channels of a width above 16360", softmax((1, 4, WIDE), 1))
+    yield form(
+        "Softmax",
+        "x.rank > 3 and x.shape[-1] > 16360 and x.shape[-2] > 1 and axis % x.rank < x.rank - 1",
+        "across rows wider than 16360",
+        _between("p = Softmax<axis=1>(t) y = Conv(p, w)", (1, 8, 4, 20000), w=(1, 8, 1, 1)),
+    )
     wide = f"x.rank == 4 and axis % 4 == 1 and {PIXELS} > 8192"
     yield form("Softmax", wide, "across the channels of more than 8192 pixels", softmax((1, 16, 4, LONG), 1))
 
@@ -103,26 +166,40 @@ def _products() -> Iterator[Probe]:
     by_weight, rows = "inputs[1].constant and inputs[1].rank == 2", "x.size // x.shape[-1]"
     vocabulary = _between("y = MatMul(t, w)", (1, 4, 16), w=(16, LONG))
     yield form("MatMul", f"{by_weight} and {rows} > 1 and y.shape[-1] > 8192", "to more than 8192 classes", vocabulary)
-    anchors = (_between("MatMul(t, w)", (1, count, 4), w=(4, 8)) for count in (LONG, 2 * WIDE))
-    yield form("MatMul", f"{by_weight} and x.rank < 4 and {rows} > 8192", "of more than 8192 rows", *anchors)
+    vocabulary = _between("y = Gemm<transB=1>(t, w)", (24, 64), w=(8210, 64))
+    yield form(
+        "Gemm", "inputs[1].constant and y.shape[0] > 1 and y.shape[1] > 8192", "to more than 8192 classes", vocabulary
+    )
+    for least, count in ((8192, LONG), (32700, 2 * WIDE)):
+        anchors = _between("MatMul(t, w)", (1, count, 4), w=(4, 8))
+        yield form("MatMul", f"{by_weight} and x.rank < 4 and {rows} > {least}", f"of more than {least} rows", anchors)
+    deep = _between("MatMul(t, w)", (1, 40, 12000), w=(12000, 8))
+    yield form("MatMul", f"{by_weight} and {rows} > 1 and x.shape[-1] > 8192", "of several rows longer than 8192", deep)
     planes = f"{by_weight} and x.rank == 4 and x.shape[2] > 1 and {PIXELS} > 8192 and x.producer != 'Transpose'"
     large = _between("MatMul(t, w)", (1, 8, 160, 160), w=(160, 8))
     yield form("MatMul", planes, "within planes of more than 8192 elements", large)
     tall = _between("MatMul(t, w)", (1, 16, WIDE, 4), w=(4, 8))
     yield form("MatMul", f"{by_weight} and x.rank > 3 and x.shape[-2] > 8192", "of a height above 8192", tall)
+    joiner = _between("y = MatMul(t, w)", (1, 1, 3, 16), w=(16, WIDE))
+    yield form(
+        "MatMul",
+        f"{by_weight} and x.rank > 3 and y.shape[-1] > 16360",
+        "in four axes, to more than 16360 classes",
+        joiner,
+    )
 
 
 def _reductions() -> Iterator[Probe]:
     for op in ("ReduceMean", "ReduceSum"):
         one = "len(axes) == 1 and axes[0] % x.rank"
         across = _between(f"{op}(t, a)", (1, 9, 384, 384), a=[1]), _between(f"{op}(t, a)", (1, 9, 147456), a=[1])
-        when = f"{one} == 1 and {PIXELS} > 130000"
-        yield form(op, when, "across the channels of more than 130000 pixels", *across)
+        when = "len(axes) == 1 and prod(x.shape[axes[0] % x.rank + 1 :]) > 130000"
+        yield form(op, when, "across more than 130000 lines", *across)
         when = f"{one} > 1 and x.rank == 4 and min(x.shape[2:]) > 1 and {PIXELS} > 8192"
         yield form(
             op, when, "within planes of more than 8192 elements", _between(f"{op}(t, a)", (1, 8, 160, 160), a=[3])
         )
-        when = f"{one} == 2 and x.rank == 3 and x.shape[1] > 16360"
+        when = f"{one} == x.rank - 1 and max(x.shape[:-1]) > 16360"
         yield form(op, when, "of more than 16360 rows", _between(f"{op}(t, a)", (1, 2 * WIDE, 4), a=[2]))
 
 
@@ -133,17 +210,24 @@ def _transposes() -> Iterator[Probe]:
         return example(f"t = Conv(x, w) u = {call}(t) y = Conv(u, v)", x=f"float{[1, 4, *shape[2:]]}", **weights)
 
     plain = "x.producer != 'MatMul' and 'MatMul' not in y.readers"
-    planes = f"x.rank == 4 and {plain} and {PIXELS} > 8192"
+    planes = f"x.rank == 4 and perm[0] == 0 and {plain} and {PIXELS} > max(8192, x.shape[3])"
     image = (1, 16, 160, 160)
     yield form(
         "Transpose",
-        f"{planes} and perm == [0, 2, 1, 3]",
+        f"{planes} and perm == [0, 2, 1, 3] and not (x.producer == 'Reshape' and x.sources[0].shape[0] > 1) and 'Reshape' not in y.readers",
         "of the channels and the height, with over 8192 pixels",
         turned(image, 0, 2, 1, 3),
     )
     others = turned(image, 0, 2, 3, 1), turned(image, 0, 3, 1, 2)
     when = f"{planes} and perm[1] != 1 and perm != [0, 2, 1, 3]"
     yield form("Transpose", when, "that moves the channels of more than 8192 pixels", *others)
+    frames = _between("r = Reshape(t, s) y = Conv(r, w)", (1, 25, 80, 80), s=[25, 1, 80, 80], w=(8, 1, 3, 3))
+    when = (
+        f"x.rank == 4 and x.shape[0] == 1 < x.shape[1] and y.shape == [x.shape[1], 1] + x.shape[2:] and {PIXELS} > 4096"
+    )
+    yield form("Reshape", when, "of large channels into a batch", frames)
+    many = _between("y = Transpose<perm=[0,2,1]>(t)", (1, 2 * WIDE, 4))
+    yield form("Transpose", "x.rank > 2 and x.shape[1] > 32700", "of more than 32700 rows", many)
     sides = turned((1, LONG, 16), 0, 2, 1), turned((1, 4, 2 * WIDE), 0, 2, 1)
     yield form("Transpose", f"x.rank == 3 and {plain} and x.shape[1] > 8192", "of more than 8192 rows", sides[0])
     yield form("Transpose", f"x.rank == 3 and {plain} and x.shape[2] > 16360", "of rows longer than 16360", sides[1])
@@ -155,5 +239,7 @@ def _windows() -> Iterator[Probe]:
     for op in ("MaxPool", "AveragePool"):
         many = _between(f"{op}<kernel_shape=[3]>(t)", (1, LONG, 16))
         yield form(op, "x.shape[1] > 8192", "with more than 8192 channels", many)
+    depthwise = _between(f"Conv<group={WIDE}>(t, w)", (1, WIDE, 1, 4), w=(WIDE, 1, 1, 3))
+    yield form("Conv", "group > 16384", "in more than 16384 groups", depthwise)
     spread = _between("ConvTranspose<strides=[8], pads=[4,4]>(t, w)", (1, 8, 20000), w=(8, 2, 16))
     yield form("ConvTranspose", "x.shape[-1] > 8192 and y.shape[-1] > 130000", "to a width above 130000", spread)

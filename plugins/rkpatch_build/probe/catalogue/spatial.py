@@ -205,7 +205,7 @@ def _pads() -> Iterator[Probe]:
     yield pad(f"{channels} and {several}", "of the channels and another axis", "constant", [0, 1, 1, 1] * 2)
     mirrors = f"mode != 'constant' and any(a != b > 8192 for a, b in {SIZES})"
     yield pad(mirrors, "that mirrors an axis above 8192", "reflect", [0, 0, 8] * 2, SIGNAL)
-    mono = "mode != 'constant' and x.shape[:-1] == [1, 1] and 1024 < y.size <= 8192"
+    mono = "mode != 'constant' and x.shape[:-1] == [1, 1] and 700 < y.size <= 8192"
     yield pad(mono, "that mirrors one long signal", "reflect", [0, 0, 8] * 2, (1, 1, 2000))
     yield operator("CenterCropPad", _call("CenterCropPad", PICTURE, to=[1, 16, 6, 10]))
 

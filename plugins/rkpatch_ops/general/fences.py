@@ -1,0 +1,29 @@
+"""Keep a compiler's optimiser from fusing a node with those before it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rkpatch import RESHAPES, Builder, Node, Value, rule
+from rkpatch_ops.helpers.long_axes import fenced_in_place
+
+
+@rule("*", last_resort=True)
+def fenced_operand(op: Builder) -> list[Value] | Value | None:
+    """The same node, with its first operand through a depthwise Conv that changes nothing."""
+    x = node.inputs[0] if node.inputs else None
+    if not x or not x.producer or not x.is_static or x.known_dtype != np.float32 or not 2 <= x.rank <= 4:
+        return None
+    if node.schema is None or node.bodies or op.needs_respelling(node) or _is_fenced(x):
+        return None
+    return op.like(node, fenced_in_place(op, x))
+
+
+def _is_fenced(x: Value) -> bool:
+    source = x.producer.inputs[0] if x.producer and x.producer.op in RESHAPES else x
+    return bool(
+        source.producer
+        and source.producer.op == "Conv"
+        and source.producer.name != source.producer.origin
+        and source.producer.arg("group") == source.shape[1]
+    )
