@@ -7,7 +7,7 @@ import math
 import signal
 import threading
 import traceback
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from rkpatch.opsets import inference
 from rkpatch.rewrite.builder import Builder
 from rkpatch.rewrite.journal import Journal
 from rkpatch.rewrite.rules import Rule
+from rkpatch.target.findings import Finding
 from rkpatch.target.legality import Legality
 from rkpatch.verify.counterexample import Comparison, Refutation
 from rkpatch.verify.replacement import Verdict, Verifier
@@ -80,8 +81,11 @@ class Guard:
         is_lossy = rule.tolerance > 0 or rule.last_resort or (rule.needs_float and self._is_quantized)
         return is_lossy and rule.name not in self._asked_for
 
-    def offer(self, rule: Rule, match: Match, stack: Stack) -> Offer:
-        """Raises Decline, Faulty or Cycle, and then leaves nothing behind."""
+    def offer(self, rule: Rule, match: Match, stack: Stack, detour: Callable[[Node], Finding | None]) -> Offer:
+        """Raises Decline, Faulty or Cycle, and then leaves nothing behind.
+
+        `detour` names a problem for which a new node is not worth verifying.
+        """
         root, is_asked_for = match.root, rule.name in self._asked_for
         require(rule.is_harmless or is_asked_for, f"it is inexact; accept its error with --allow-inexact {rule.name}")
         step, op = (rule, signature(root.writes, root.reads, SMALL)), Builder(self._graph, root)
@@ -104,6 +108,9 @@ class Guard:
         ):
             op.discard()
             raise Decline
+        if rule.bundled and (again := next(filter(None, map(detour, op.nodes)), None)):
+            op.discard()
+            raise Decline(f"it gains nothing: {again.reason}")
         is_fitted = any(value.is_range_read for value in touched)
         try:
             return Offer(op, results, self._verify(rule, match, results, op, is_fitted), (*stack, step))

@@ -36,8 +36,8 @@ class Candidate(NamedTuple):
 class Search:
     """Depth first: apply a rule, fix the nodes that it made, and undo all of that if the cost did not fall.
 
-    For a blocker it first takes the route that served the same layer of an earlier block. Then it searches without
-    detours, which lead to the problem that they set out from. Only if a blocker is still left does it try everything.
+    It takes no detours, which lead to the problem that they set out from, unless a blocker would be left. And it
+    first tries the route that was hard to find for the same layer of an earlier block.
     """
 
     def __init__(self, legality: Legality, guard: Guard, recorder: Recorder) -> None:
@@ -45,7 +45,9 @@ class Search:
         self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
         self._choices: Choices = {}  # for the nodes that rules make; without it, the search is exponential
         self._precedents: dict[Hashable, tuple[Route, Cost]] = {}  # by outline
-        self._open: list[tuple[Hashable, int]] | None = None  # without detours: the problems being fixed, with sizes
+        self._open: list[tuple[tuple[object, ...], int]] | None = (
+            None  # without detours: the problems being fixed, with sizes
+        )
         self._stakes: list[int] = []  # for each rewrite under way, the blockers that it may remove
         self._rejected, self._is_forced = 0, False
 
@@ -56,31 +58,33 @@ class Search:
             match = next(filter(None, (pattern.at(node) for pattern in forced.patterns)), None)
             chain = self._try(Candidate(forced, match), ()) if match else None
         else:
-            chain = self._unblock(node) or self._fix(node, ())
+            chain = self._best(node)
         self._journal.commit()
         return chain
 
-    def _unblock(self, node: Node) -> Chain | None:
-        """The short cuts, for a node that has a blocker. They count only if they leave none."""
-        findings = self._legality.findings(node)
+    def _best(self, node: Node) -> Chain | None:
+        findings, mark = self._legality.findings(node), self._journal.mark()
         if not Cost.of(findings).blockers:
-            return None
-        key, mark = outline(node, findings), self._journal.mark()
+            return self._fix_directly(node)
+        key = outline(node, findings)
         if key in self._precedents and all(each.rule.bundled for each in self._candidates(node)):
             route, cost = self._precedents[key]
             if (chain := self._follow(node, route, ())) and chain.cost <= cost and self._unblocks(node, chain):
                 return chain
             self._journal.rollback(mark)
-        self._open = []
-        try:
-            chain = self._fix(node, ())
-        finally:
-            self._open = None
-        if chain and self._unblocks(node, chain):
-            self._precedents[key] = chain.route, chain.cost
+        if (chain := self._fix_directly(node)) and self._unblocks(node, chain):
+            if chain.cost.inexact:  # to find such a chain, every other must be tried
+                self._precedents[key] = chain.route, chain.cost
             return chain
         self._journal.rollback(mark)
-        return None
+        return self._fix(node, ())
+
+    def _fix_directly(self, node: Node) -> Chain | None:
+        self._open = []
+        try:
+            return self._fix(node, ())
+        finally:
+            self._open = None
 
     def _unblocks(self, node: Node, chain: Chain) -> bool:
         return not self._legality.cost([node, *chain.made]).blockers
@@ -91,15 +95,21 @@ class Search:
         log.debug("%s%s: %s", "  " * len(stack), node, "; ".join(finding.reason for finding in findings))
         if self._open is None:
             return self._choose(node, findings, stack)
-        problem = node.kind, tuple(findings)
-        size = sum(value.size for value in node.reads if value.is_static and not value.is_constant)
-        if any(problem == earlier and size >= as_large for earlier, as_large in self._open):
+        if self._detour(node):
             return None
-        self._open.append((problem, size))
+        self._open.append(((node.kind, *findings), _work(node)))
         try:
             return self._choose(node, findings, stack)
         finally:
             self._open.pop()
+
+    def _detour(self, node: Node) -> Finding | None:
+        """The node's problem, if that is one that is being fixed, and has not become smaller."""
+        if not any(kind == node.kind for (kind, *_), _ in self._open or ()):
+            return None
+        problem = node.kind, *(findings := self._legality.findings(node))
+        is_again = any(problem == earlier and _work(node) >= work for earlier, work in self._open or ())
+        return findings[0] if is_again else None
 
     def _choose(self, node: Node, findings: Sequence[Finding], stack: Stack) -> Chain | None:
         """Search once for all nodes that are in the same situation."""
@@ -117,7 +127,7 @@ class Search:
         if stack and self._rejected >= HOPELESS:
             return None
         chain = self._cheapest(node, candidates, stack)
-        if stack or not (chain or self._open):
+        if stack or not (chain or (self._open and Cost.of(findings).blockers)):  # the full search is still to come
             known[key] = node.name, chain.route.rule if chain else None
         return chain
 
@@ -137,7 +147,7 @@ class Search:
             left = [finding for made in chain.made if made.is_linked for finding in self._legality.findings(made)]
             if chain.cost >= Cost():
                 self._recorder.no_gain(rule, match, chain, left, len(stack))
-            elif not rule.bundled or len(candidates) == 1 or not (left or node.is_linked or self._is_lossy(chain)):
+            elif not rule.bundled or len(candidates) == 1 or self._will_do(node, chain, left):
                 return chain
             elif best is None or (chain.cost, len(chain.steps)) < (best.cost, len(best.steps)):
                 best = chain
@@ -148,11 +158,14 @@ class Search:
         self._journal.rollback(mark)
         return None
 
-    def _is_lossy(self, chain: Chain) -> bool:
-        """Whether a later rule may do better. The last resorts stand in the order of their merit."""
+    def _will_do(self, node: Node, chain: Chain, left: Sequence[Finding]) -> bool:
+        """Whether to look no further. The last resorts stand in the order of their merit."""
+        if node.is_linked:
+            return False
         if chain.route.rule.last_resort:
-            return any(self._guard.counts_as_inexact(rule) and not rule.last_resort for rule, _ in chain.steps)
-        return bool(chain.cost.inexact)
+            is_lossy = any(self._guard.counts_as_inexact(rule) and not rule.last_resort for rule, _ in chain.steps)
+            return not (is_lossy or Cost.of(left).blockers)
+        return not (left or chain.cost.inexact)
 
     def _is_futile(self, rule: Rule, match: Match) -> bool:
         """A last resort pays only if every rewrite that led to it has removed a blocker."""
@@ -186,7 +199,7 @@ class Search:
         rule, match, number = candidate
         around = neighbourhood(match.nodes)
         cost_before = self._legality.cost(around)
-        op, results, verdict, deeper = self._guard.offer(rule, match, stack)
+        op, results, verdict, deeper = self._guard.offer(rule, match, stack, self._detour)
         log.debug("%s  %s gives %s", "  " * len(stack), rule.name, ", ".join(n.op for n in op.nodes) or "no node")
         replaced = [] if stack else detached(match.nodes)
         self._journal.replace(match.root, results, op)
@@ -214,6 +227,10 @@ class Search:
                 stuck.append(node)
                 if self._legality.cost(stuck).blockers > self._stakes[-1] and not self._is_forced:
                     return
+
+
+def _work(node: Node) -> int:
+    return sum(value.size for value in node.reads if value.is_static and not value.is_constant)
 
 
 def _matches(rule: Rule, node: Node) -> list[Candidate]:

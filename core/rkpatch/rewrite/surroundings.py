@@ -32,8 +32,8 @@ def situation(node: Node, matches: Sequence[Match], findings: Sequence[Finding])
 
 
 def outline(node: Node, findings: Sequence[Finding]) -> Hashable:
-    """What the same layer has in each block of a network, whatever its weights."""
-    return node.kind, tuple(findings), tuple((value.known_shape, value.is_constant) for value in node.reads)
+    """What the same layer has in each block of a network, whatever its sizes and weights."""
+    return node.kind, tuple(findings), tuple(value.is_constant for value in node.reads)
 
 
 def _contents(value: Value) -> Hashable:

@@ -203,9 +203,3 @@ def _power(op: Builder, x: Value, exponent: float) -> Value:
         return _power(op, x * x, exponent / 2)
     rest = exponent % 1 or 1
     return _power(op, x, exponent - rest) * _power(op, x, rest)
-
-
-@rule("Sqrt")
-def sqrt(op: Builder, node: Node) -> Value:
-    """x ^ 0.5"""
-    return op.Pow(node.inputs[0], 0.5)

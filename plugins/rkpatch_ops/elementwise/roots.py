@@ -1,4 +1,4 @@
-"""Square roots, fractional powers and logarithms on a chip that has none of them, such as the RV1106."""
+"""Square roots, fractional powers and logarithms for a chip that lacks one of them, or all, as the RV1106 does."""
 
 from __future__ import annotations
 
@@ -16,6 +16,12 @@ def _span(x: Value, floor: float) -> tuple[float, float]:
     known = bounds(x)
     low = max(known.low, floor, SMALLEST)
     return low, max(min(known.high, LARGEST), low)
+
+
+@rule("Sqrt")
+def sqrt(op: Builder, node: Node) -> Value:
+    """x ^ 0.5"""
+    return op.Pow(node.inputs[0], 0.5)
 
 
 @rule("Sqrt", "Pow", tolerance=TOLERANCE, last_resort=True)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from rkpatch import RESHAPES, Builder, Node, Value, rule
-from rkpatch_ops.helpers.long_axes import fenced_in_place
+from rkpatch import RESHAPES, Builder, InvalidNode, Node, Value, rule
+from rkpatch_ops.helpers.parts import fenced_in_place
 
 
 @rule("*", last_resort=True)
-def fenced_operand(op: Builder) -> list[Value] | Value | None:
+def fenced_operand(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with its first operand through a depthwise Conv that changes nothing."""
     x = node.inputs[0] if node.inputs else None
     if not x or not x.producer or not x.is_static or x.known_dtype != np.float32 or not 2 <= x.rank <= 4:
         return None
     if node.schema is None or node.bodies or op.needs_respelling(node) or _is_fenced(x):
         return None
-    return op.like(node, fenced_in_place(op, x))
+    try:
+        return op.like(node, fenced_in_place(op, x))
+    except InvalidNode:  # exporters write some forms that only ONNX Runtime takes
+        return None
 
 
 def _is_fenced(x: Value) -> bool:

@@ -29,6 +29,11 @@ def kept_shape(x: Value, axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
+def around(x: Value, axis: int) -> tuple[int, int, int]:
+    """How many elements lie before an axis, along it and after it."""
+    return math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+
+
 def neighbour_groups(axes: Sequence[int]) -> list[list[int]]:
     """Ascending axes, grouped with their neighbours: 0, 2, 3 gives [0] and [2, 3]."""
     groups: list[list[int]] = []

@@ -15,8 +15,8 @@ import numpy as np
 from rkpatch import Builder, Value, require
 from rkpatch_ops.helpers.axes import rectangle
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.long_axes import fenced_in_place
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
+from rkpatch_ops.helpers.parts import fenced_in_place
 
 
 class Grid(NamedTuple):

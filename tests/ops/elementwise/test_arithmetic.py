@@ -7,7 +7,7 @@ from fitting import patched
 from graphs.formulas import SHAPES, declines, holds, noise
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.elementwise import arithmetic as rules
-from rkpatch_ops.elementwise import broadcasting, round_mod
+from rkpatch_ops.elementwise import broadcasting, roots, round_mod
 
 TENSORS = {
     "x": noise(2, 3), "z": noise(3, seed=1), "p": noise(2, 3, low=0.1), "i": np.arange(-3, 3).reshape(2, 3),
@@ -44,7 +44,7 @@ TENSORS = {
         (rules.division_of_constant, "Div(K, x)"),
         (rules.power_of_one_type, "Pow(x, j)"),
         (rules.power_of_one_type, "Pow(i, N)"),
-        (rules.sqrt, "Sqrt(p)"),
+        (roots.sqrt, "Sqrt(p)"),
         (round_mod.ceil, "Ceil(x)"),
         (round_mod.floored_modulo, "Mod(i, j)"),
         (round_mod.truncated_modulo, "Mod<fmod=1>(i, j)"),

@@ -78,3 +78,8 @@ def test_one_condition_for_a_whole_tensor_passes_any_operator():
 )
 def test_declines(rule, body, because):
     declines(rule, body, because, **TENSORS)
+
+
+def test_choice_of_equals():
+    assert holds(choices.choice_of_equals, "Where(m, z, z)", m=np.eye(3, dtype=bool), z=TENSORS["z"]) == ["Expand"]
+    declines(choices.choice_of_equals, "Where(c, x, z)", **TENSORS)

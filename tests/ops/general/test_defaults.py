@@ -31,3 +31,8 @@ def test_write_bias(op, w):
     )
     assert len(result.graph.node[0].input) == 3
     check_declines(defaults.write_bias, result)
+
+
+def test_axis_from_zero():
+    assert check_rule(defaults.axis_from_zero, EXPLICIT).graph.node[0].attribute[0].i == 1
+    check_declines(defaults.axis_from_zero, EXPLICIT.replace("-1", "1"))

@@ -85,3 +85,21 @@ def test_check_predicts_an_oversized_file():
     model = inferred((1, 32, 25, 14, 14), "[wide] y = Conv(x, w)", w=(64, 32, 1, 5, 5))
     (obstacle,) = rkpatch.check(model, target="rk3588").obstacles
     assert (obstacle.node, obstacle.severity, "64 MB" in obstacle.why) == ("wide", "bloat", True)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_convolution_along_time_of_large_frames(batch):
+    model = inferred(
+        (batch, 2, 5, 50, 48), "y = Conv<pads=[1,0,0,1,0,0], strides=[2,1,1]>(x, w, b)", w=(3, 2, 3, 1, 1), b=(3,)
+    )
+    check_rule(conv_pool_3d.volume_convolution, model)
+
+
+def test_channels_as_frames():
+    check_rule(conv_pool_3d.channels_as_frames, inferred((1, 5, 4, 3), "y = Reshape(x, s)", s=[5, 1, 4, 3]))
+    check_declines(conv_pool_3d.channels_as_frames, inferred((1, 5, 4, 3), "y = Reshape(x, s)", s=[5, 1, 3, 4]))
+
+
+def test_a_small_volume_is_left_to_the_compiler():
+    model = inferred((1, 4, 12, 24, 48), "y = Conv<kernel_shape=[3,3,3], pads=[1,1,1,1,1,1], strides=[2,2,2], dilations=[1,1,1]>(x, w)", w=(8, 4, 3, 3, 3))  # fmt: skip
+    assert not rkpatch.apply(model, target="rk3588").rewrites

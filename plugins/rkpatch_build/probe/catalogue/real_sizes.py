@@ -19,7 +19,11 @@ PIXELS = "prod(x.shape[2:])"
 SIZES = "zip(x.shape, y.shape)"
 # No compiler moves a height that a Conv has just made.
 UPRIGHT = "(x.producer == 'Conv' and x.rank == 4 and x.shape[2] == max(x.shape))"
-ATTENDS = "inside('MatMul(Softmax(...), _)')"
+# A compiler knows these two, and lays their tensors out in its own way.
+IN_BOX_HEAD = (
+    "inside('Softmax(Transpose(Reshape(_, _)))', 'Conv(Transpose(Softmax(_)), ...)') and max(x.shape) <= 16360"
+)
+ATTENDS = "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)')"
 
 
 def probes() -> Iterator[Probe]:
@@ -60,17 +64,14 @@ def _cuts() -> Iterator[Probe]:
     halves = "p, q = Split<axis=1>(t, s) y = Tanh(p) y1 = Relu(q)"
     thirds = "p, q, r = Split<axis=2>(t, s) y = Tanh(p) y1 = Relu(q) y2 = Sigmoid(r)"
     picks = "not x.constant and inputs[1].constant and "
-    for op, given, across, along in (
-        ("Slice", "", _between("Slice(t, s, e, s)", (1, 4, WIDE), s=[1], e=[3]), _between("Slice(t, s, e, s)", (1, 4, LONG), s=[2], e=[9])),
-        ("Split", "", _between(halves, (1, 4, WIDE), s=[2, 2]), _between(thirds, (1, 4, WIDE), s=[5600] * 3)),
-        ("Gather", picks, _between("Gather<axis=1>(t, i)", (1, 4, WIDE), i=[1, 2]), _between("Gather<axis=2>(t, i)", (1, 4, LONG), i=[2, 3, 4])),
-    ):  # fmt: skip
+    wide, long = (1, 4, WIDE), (1, 4, LONG)
+    sliced = _between("Slice(t, s, e, s)", wide, s=[1], e=[3]), _between("Slice(t, s, e, s)", long, s=[2], e=[9])
+    split = _between(halves, wide, s=[2, 2]), _between(thirds, wide, s=[5600] * 3)
+    picked = _between("Gather<axis=1>(t, i)", wide, i=[1, 2]), _between("Gather<axis=2>(t, i)", long, i=[2, 3, 4])
+    for op, given, (across, along) in (("Slice", "", sliced), ("Split", "", split), ("Gather", picks, picked)):
         given += f"x.dtype == 'float32' and x.size > max(x.shape) and not {UPRIGHT}"
-        given += (
-            " and not (x.rank == 4 and axis == 1 and y.readers == ['Conv'] and max(x.shape) == x.shape[1])"
-            if op == "Split"
-            else ""
-        )
+        if op == "Split":
+            given += " and not (x.rank == 4 and axis == 1 and y.readers == ['Conv'] and max(x.shape) == x.shape[1])"
         is_cut = "x.shape[axis] > 8192" if op == "Gather" else f"any(8192 < a != b for a, b in {SIZES})"
         is_cut += " and x.shape[axis] > 8192 + min(part.shape[axis] for part in outputs)" if op == "Split" else ""
         yield form(op, f"{given} and max(x.shape) > 16360", "with an axis above 16360", across, always_tried=True)
@@ -81,12 +82,16 @@ def _cuts() -> Iterator[Probe]:
     between = "x.producer == 'Reshape' and y.readers == ['Reshape']"
     halved = _between(body.format("Slice(r, a, b, c)"), (1, 4, LONG), **tensors)
     yield form(
-        "Slice", f"{between} and max(x.sources[0].shape) > 8192", "between Reshapes of an axis above 8192", halved
+        "Slice",
+        f"{between} and max(x.sources[0].shape) > 8192 and x.shape[1] > 1",
+        "between Reshapes of an axis above 8192",
+        halved,
     )
     woven = _between(body.format("Transpose<perm=[0,1,3,2]>(r)"), (1, 4, LONG), **tensors)
-    when = f"{between} and max(y.results[0].shape) > 8192 and prod(x.shape[-2:]) == max(y.results[0].shape) and perm[-1] == x.rank - 2"
+    when = f"{between} and max(y.results[0].shape) > 8192 and prod(x.shape[-2:]) == max(y.results[0].shape)"
+    when += " and perm[-1] == x.rank - 2"
     yield form("Transpose", when, "between Reshapes, within an axis above 8192", woven)
-    when = "y.rank > 1 and any(part.shape[-1] > 16360 for part in inputs)"
+    when = "y.rank > 2 and any(part.shape[-1] > 16360 for part in inputs)"
     yield form("Concat", when, "of a part wider than 16360", _between("Concat<axis=1>(t, x)", (1, 4, WIDE)))
     when = "x.rank > 1 and 8192 < x.shape[1] != y.shape[1] and x.size == x.shape[1]"
     yield form("Slice", when, "of more than 8192 channels", _between("Slice(t, s, e, s)", (1, LONG, 1), s=[1], e=[-2]))
@@ -143,12 +148,17 @@ def _softmaxes() -> Iterator[Probe]:
     long = f"x.shape[axis] > 8192 and not {from_weights}"
     yield form("Softmax", long, "along more than 8192 elements", softmax((1, 16, LONG), 2), softmax((1, WIDE, 4), 1))
     yield form(
-        "Softmax", f"{last} and {lines} > 8192 and not {ATTENDS}", "of more than 8192 rows", softmax((1, WIDE, 2), 2)
+        "Softmax",
+        f"{last} and {lines} > 8192 and not {ATTENDS} and not ({IN_BOX_HEAD})",
+        "of more than 8192 rows",
+        softmax((1, WIDE, 2), 2),
     )
     flattened = example("Softmax<axis=1>(x)", 11, x="float[1,188,1001]")
     when = "opset < 13 and prod(x.shape[axis:]) > max(8192, x.shape[axis])"
     yield form("Softmax", when, "over several axes of more than 8192 elements, before opset 13", flattened)
-    planes = f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192 and x.shape[2] > 1 and not {ATTENDS}"
+    planes = (
+        f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192 and x.shape[2] > 1 and not {ATTENDS} and not ({IN_BOX_HEAD})"
+    )
     yield form("Softmax", planes, "within planes of more than 8192 elements", softmax((1, 8, 160, 160), 3))
     wide = f"x.rank == 3 and axis % 3 == 1 and {PIXELS} > 16360"
     yield form("Softmax", wide, "across the channels of a width above 16360", softmax((1, 4, WIDE), 1))
@@ -158,7 +168,7 @@ def _softmaxes() -> Iterator[Probe]:
         "across rows wider than 16360",
         _between("p = Softmax<axis=1>(t) y = Conv(p, w)", (1, 8, 4, 20000), w=(1, 8, 1, 1)),
     )
-    wide = f"x.rank == 4 and axis % 4 == 1 and {PIXELS} > 8192"
+    wide = f"x.rank == 4 and axis % 4 == 1 and {PIXELS} > 8192 and not ({IN_BOX_HEAD})"
     yield form("Softmax", wide, "across the channels of more than 8192 pixels", softmax((1, 16, 4, LONG), 1))
 
 
@@ -174,7 +184,7 @@ def _products() -> Iterator[Probe]:
         anchors = _between("MatMul(t, w)", (1, count, 4), w=(4, 8))
         yield form("MatMul", f"{by_weight} and x.rank < 4 and {rows} > {least}", f"of more than {least} rows", anchors)
     deep = _between("MatMul(t, w)", (1, 40, 12000), w=(12000, 8))
-    yield form("MatMul", f"{by_weight} and {rows} > 1 and x.shape[-1] > 8192", "of several rows longer than 8192", deep)
+    yield form("MatMul", f"{by_weight} and x.rank > 2 and x.shape[-1] > 8192", "of rows longer than 8192", deep)
     planes = f"{by_weight} and x.rank == 4 and x.shape[2] > 1 and {PIXELS} > 8192 and x.producer != 'Transpose'"
     large = _between("MatMul(t, w)", (1, 8, 160, 160), w=(160, 8))
     yield form("MatMul", planes, "within planes of more than 8192 elements", large)
@@ -210,11 +220,12 @@ def _transposes() -> Iterator[Probe]:
         return example(f"t = Conv(x, w) u = {call}(t) y = Conv(u, v)", x=f"float{[1, 4, *shape[2:]]}", **weights)
 
     plain = "x.producer != 'MatMul' and 'MatMul' not in y.readers"
-    planes = f"x.rank == 4 and perm[0] == 0 and {plain} and {PIXELS} > max(8192, x.shape[3])"
+    planes = f"x.rank == 4 and perm[0] == 0 and {plain} and {PIXELS} > max(8192, x.shape[3]) and not ({IN_BOX_HEAD})"
     image = (1, 16, 160, 160)
     yield form(
         "Transpose",
-        f"{planes} and perm == [0, 2, 1, 3] and not (x.producer == 'Reshape' and x.sources[0].shape[0] > 1) and 'Reshape' not in y.readers",
+        f"{planes} and perm == [0, 2, 1, 3] and not (x.producer == 'Reshape' and x.sources[0].shape[0] > 1)"
+        " and 'Reshape' not in y.readers",
         "of the channels and the height, with over 8192 pixels",
         turned(image, 0, 2, 1, 3),
     )

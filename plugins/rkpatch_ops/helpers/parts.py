@@ -13,6 +13,7 @@ from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 
 MAX_PARTS = 64
+MAX_BATCH = 64  # a compiler repeats a layer's commands for each sample
 ALIGNMENT = 16  # channels that an NPU keeps together
 LONGEST_PART = LONG_AXIS - ALIGNMENT  # some layers hold a little less than their registers
 

@@ -6,8 +6,8 @@ import math
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.layout import join, narrow, reshape
-from rkpatch_ops.helpers.long_axes import LONGEST_PART, fenced_view, stretches
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
+from rkpatch_ops.helpers.parts import LONGEST_PART, fenced_view, stretches
 from rkpatch_ops.helpers.sliding_window import Span, attributes, spans
 
 

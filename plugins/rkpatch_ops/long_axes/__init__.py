@@ -1,0 +1,1 @@
+"""Thousands of anchors, classes or samples, where an NPU's registers hold 8192."""
