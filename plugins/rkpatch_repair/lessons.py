@@ -42,13 +42,13 @@ class Lessons:
         return Lessons(limits, joined_settings(self.settings, other.settings))
 
     def profile(self, base: Target, extends: str) -> str:
-        """A whole profile. JSON's strings, numbers and lists are TOML's too."""
-        lines = ["format = 1", f"extends = {json.dumps(extends)}"]
+        """The text of a profile that `extends` the base."""
+        lines = ["format = 1", f"extends = {_toml(extends)}"]
         if self.settings:
             settings = joined_settings(base.settings.get("vendor_config", {}), self.settings)
-            lines += ["[settings.vendor_config]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+            lines += ["[settings.vendor_config]", *(f"{key} = {_toml(value)}" for key, value in settings.items())]
         for limit in self.limits:
-            lines += ["[[limits]]", *(f"{key} = {json.dumps(value)}" for key, value in vars(limit).items())]
+            lines += ["[[limits]]", *(f"{key} = {_toml(value)}" for key, value in vars(limit).items())]
         return "\n".join(lines) + "\n"
 
     def taught(self, base: Target) -> Target:
@@ -56,6 +56,11 @@ class Lessons:
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
             (path := Path(scratch, "learnt.toml")).write_text(self.profile(base, "base"), encoding="utf-8")
             return dataclasses.replace(read_profile(path, lambda _: base), name=base.name)
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too, but for one control character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def formula(node: Node, piece: Collection[Node]) -> str:

@@ -20,15 +20,20 @@ def folded_time(node: Node) -> Iterator[Finding]:
     if node.kind in ("Conv", "ConvTranspose", "AveragePool") and (x := node.inputs[0]).rank == 5:
         taps = math.prod((node.arg("kernel_shape") or node.inputs[1].shape[2:])[1:])
         size = 2 * math.prod(x.shape[1:3]) * math.prod(node.output.shape[1:3]) * taps
-        # Frame by frame, a layer of few channels fills the NPU's lanes worse, and each frame costs commands.
-        channels, out_channels, length = x.shape[1], *node.output.shape[1:3]
-        by_frames = (
-            length
-            * max(channels * (node.arg("kernel_shape") or node.inputs[1].shape[2:])[0], LANES)
-            * max(out_channels, LANES // 2)
-        )
-        if size > NOTABLE / 2 or size > 2 * taps * WORTH_REWRITING * by_frames:
+        if not (_is_plain_convolution(node) and size <= NOTABLE / 2 and size <= WORTH_REWRITING * _by_frames(node)):
             yield _bloat(f"{node.op} over three dimensions has time folded into its channels", size)
+
+
+def _is_plain_convolution(node: Node) -> bool:
+    """The compiler folds these rightly."""
+    is_dense = node.op != "AveragePool" and node.arg("group") == 1 and max(node.arg("dilations", [1])) == 1
+    return is_dense and node.arg("auto_pad") == "NOTSET" and max(node.arg("strides", [1])) <= 2
+
+
+def _by_frames(node: Node) -> int:
+    """The bytes of weights that the layer would apply frame by frame, where few channels leave lanes idle."""
+    (time, *space), (channels, length) = node.inputs[1].shape[2:], node.output.shape[1:3]
+    return 2 * length * max(node.inputs[0].shape[1] * time, LANES) * max(channels, LANES // 2) * math.prod(space)
 
 
 def long_kernel(node: Node) -> Iterator[Finding]:

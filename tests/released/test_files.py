@@ -17,6 +17,8 @@ RELEASE = Path(__file__).parent / "0.2.0"
 SENTENCES = {"verdict", "next_step", "why", "advice", "detail", "notes", "interface", "changes"}
 # These depend on the machine, or on the bytes of a file.
 MEASURED = {"files", "sha256", "bytes", "peak_memory_bytes"}
+# The search may find a shorter chain of rules.
+CHOSEN = {"mended_by", "rules"}
 # What a manifest said of its picture against the vendor's manuals. The changelog has the upgrade steps.
 CORRECTED = {
     "tiny.rknn.json": {"dtype": "uint8"},
@@ -35,7 +37,10 @@ def assert_keeps(old, new, path, compare_values=True, rounding=1e-5):
     assert type(new) is type(old), path
     if isinstance(old, dict):
         assert old.keys() <= new.keys(), path
-        for key in old:
+        assert all(
+            set(new[key]) <= set(old[key]) and bool(new[key]) == bool(old[key]) for key in CHOSEN & old.keys()
+        ), path
+        for key in old.keys() - CHOSEN:
             is_fixed = compare_values and key not in SENTENCES | MEASURED
             assert_keeps(old[key], new[key], f"{path}.{key}", is_fixed, rounding)
     elif isinstance(old, list):

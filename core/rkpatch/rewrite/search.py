@@ -207,9 +207,12 @@ class Search:
         cost = cost._replace(inexact=int(self._guard.counts_as_inexact(rule)))
         chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced, Route(rule, number, {}))
         self._stakes.append(cost_before.blockers)
+        problems = self._open
+        self._open = problems if rule.bundled else None  # a third-party rule that loops must be seen to
         try:
             self._follow_up(chain, deeper, route)
         finally:
+            self._open = problems
             self._stakes.pop()
         return chain
 

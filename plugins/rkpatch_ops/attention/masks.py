@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rkpatch import (
@@ -36,11 +38,28 @@ def softmax_without_nan_guard(op: Builder, node: Node, p: Value) -> Value | None
 @rule("Where(IsNaN(p := Softmax(scores)), filler, p)")
 def nan_guard_as_product(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
     """The Softmax with -30,000 for minus infinity, and the guard's value in each row whose peak is infinite."""
+    return _guarded(op, node, p, scores, filler, _is_infinite)
+
+
+@rule("Where(IsNaN(p := Softmax(scores)), filler, p)", last_resort=True)
+def nan_guard_without_roots(op: Builder, node: Node, p: Value, scores: Value, filler: Value) -> Value:
+    """The same product for a chip with no square root and no float16: only infinity exceeds the largest float32."""
+
+    def exceeds(op: Builder, x: Value) -> Value:
+        size = op.Abs(x)
+        return op.Clip(size - op.Clip(size, 0, np.finfo(x.dtype).max), 0, 1)
+
+    return _guarded(op, node, p, scores, filler, exceeds)
+
+
+def _guarded(
+    op: Builder, node: Node, p: Value, scores: Value, filler: Value, is_infinite: Callable[[Builder, Value], Value]
+) -> Value:
     require(bounds(p).may_be_nan, "no row can be masked whole")
     require(not bounds(scores).may_be_nan, "the scores may be NaN")
     require(bounds(filler).is_finite, "the guard's value may be infinite")
     peak = op.ReduceMax(scores, along(p.node))
-    is_guarded, shift = _is_infinite(op, peak), op.Clip(peak, MASK_BIAS, np.finfo(peak.dtype).max)
+    is_guarded, shift = is_infinite(op, peak), op.Clip(peak, MASK_BIAS, np.finfo(peak.dtype).max)
     kept = op.like(p.node, op.Clip(scores - shift, MASK_BIAS, 0)) * (1 - is_guarded)
     return kept if uniform(filler) == 0 and p.shape == node.output.shape else kept + is_guarded * filler
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rkpatch import Builder, Node, Value, bounds, require, rule
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.numeric import FLOAT16_MAX, uniform
 from rkpatch_ops.helpers.sigmoid_sums import fractional_power, inverse_power, logarithm
 
@@ -31,8 +32,9 @@ def power_as_sigmoids(op: Builder, node: Node) -> Value | None:
     exponent = 0.5 if node.op == "Sqrt" else uniform(node.inputs[1])
     if exponent is None or exponent % 1 == 0 or x.known_shape != node.output.known_shape:
         return None
+    require_finite(node, x)  # a sum of Sigmoids is never infinite
     if exponent < 0:
-        require(exponent > -2, "the exponent is below -2")
+        require(exponent > -1, "the exponent is below -1")
         return inverse_power(op, x, -exponent, *_span(x, (2 * FLOAT16_MAX) ** (1 / exponent)))
     whole, fraction = divmod(exponent, 1)
     root = fractional_power(op, x, fraction, *_span(x, NEGLIGIBLE ** (1 / exponent)))
@@ -44,4 +46,5 @@ def log_as_sigmoids(op: Builder, node: Node) -> Value:
     """A sum of Sigmoids of x at every scale, which counts the scales that x lies below."""
     (x,) = node.inputs
     require(bounds(x).low >= SMALLEST, "its input may be 0, and no sum of Sigmoids is infinite")
+    require_finite(node, x)
     return logarithm(op, x, *_span(x, 0))

@@ -12,7 +12,7 @@ from PIL import Image
 import rkpatch
 from rkpatch.testing import make_model
 from rkpatch_rknn.toolkit1_backend import calibration_batch
-from support import EXAMPLES, assert_same_values
+from support import EXAMPLES, assert_same_values, session
 
 TINY = EXAMPLES / "tiny.onnxtxt"
 # Chapter 7 of Rockchip's user guide for RKNN-Toolkit 1.7.5.
@@ -46,9 +46,12 @@ def test_the_kit_has_the_model_the_samples_and_a_script(chip, cli, pictures, tmp
     wanted = {"target_platform": [chip], "mean_values": [[1, 2, 3]], "std_values": [[128] * 3], "batch_size": 8}
     assert wanted.items() <= calls["config"].items()
     lines = (kit / calls["build"]["dataset"]).read_text().splitlines()
-    picture = Image.open(pictures / "0.png").resize((32, 32), Image.Resampling.BILINEAR)
+    resize = make_model(
+        '(float[1,48,64,3] x) => (float[1,32,32,3] y) { y = Resize<mode="linear">(x, "", "", s) }', s=[1, 32, 32, 3]
+    )
+    (picture,) = session(resize).run(None, {"x": np.float32(Image.open(pictures / "0.png"))[None]})
     assert len(lines) == 8
-    np.testing.assert_array_equal(np.load(kit / lines[0]), np.asarray(picture)[None])
+    np.testing.assert_allclose(np.load(kit / lines[0]), picture, atol=0.51)
     model = onnx.load(kit / calls["load_onnx"]["model"])
     assert (model.opset_import[0].version, model.ir_version) == (11, 6)
     assert_same_values(onnx.parser.parse_model(TINY.read_text()), model)

@@ -53,6 +53,12 @@ def test_a_guard_runs_on_the_npu(body, mask, target):
     assert all(obstacle.mended_by for obstacle in report.obstacles if obstacle.op)
 
 
+def test_a_guard_without_roots():
+    body = f"s = MatMul(q, k) u = Add(s, m) {GUARD}"
+    assert "Sqrt" not in holds(masks.nan_guard_without_roots, body, FILLER=0.0, m=bias(PADDED), **SCORES)
+    declines(masks.nan_guard_without_roots, f"u = Div(q, q) {GUARD}", "NaN", FILLER=0.0, **SCORES)
+
+
 @pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e9])
 def test_a_mask_becomes_finite_on_a_chip_without_where(hidden):
     body = "s = MatMul(q, k) u = Where(c, s, K) y = Softmax(u)"

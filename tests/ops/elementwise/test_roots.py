@@ -10,7 +10,7 @@ from support import ops_of, session
 SCALES = np.geomspace(1e-5, 1e4, 300).astype(np.float32)
 
 
-@pytest.mark.parametrize("exponent", [0.5, 1 / 3, 0.9, 1.5, 2.2, -0.5, -0.75, -1.5])
+@pytest.mark.parametrize("exponent", [0.5, 1 / 3, 0.9, 1.5, 2.2, -0.5, -0.75])
 def test_a_power_is_as_close_at_every_scale(exponent):
     x = SCALES[(SCALES**exponent > 1e-3) & (SCALES**exponent < 1e4)]
     holds(rules.power_as_sigmoids, "p = Pow(x, K) y = Mul(p, R)", np.ones_like(x), x=x, K=exponent, R=x**-exponent)
@@ -23,7 +23,7 @@ def test_a_root_of_many_elements_with_zeros():
 def test_powers_decline():
     declines(rules.power_as_sigmoids, "Pow(x, K)", x=SCALES, K=2.0)
     declines(rules.power_as_sigmoids, "Pow(x, z)", x=SCALES, z=SCALES)
-    declines(rules.power_as_sigmoids, "Pow(x, K)", "below -2", x=SCALES, K=-2.5)
+    declines(rules.power_as_sigmoids, "Pow(x, K)", "below -1", x=SCALES, K=-2.5)
 
 
 def test_logarithm():

@@ -44,7 +44,7 @@ def test_transposes(shape):
 )
 def test_lines(shape, axis):
     x, width = noise(*shape), shape[-1]
-    holds(rules.lines_in_parts, f"Softmax<axis={axis}>(x)", x=x)
+    holds(rules.lines_in_parts, f"t = Tanh(x) y = Softmax<axis={axis}>(t)", x=x)
     holds(rules.lines_in_parts, "ReduceSum<keepdims=0>(x, A)", x=x, A=[axis])
     if axis == len(shape) - 1:
         holds(rules.lines_in_parts, "MatMul(x, W)", x=x, W=noise(width, 5))

@@ -12,7 +12,7 @@ from support import assert_same_values, ops_of
 def test_a_chain_keeps_one_layout():
     body = """a = Conv<pads=[0,1,1,0,1,1]>(x, w) r = PRelu(a, s) b = Conv<pads=[0,1,1,0,1,1]>(r, w) m = Mul(b, k)
         j = Add(m, r) y = MaxPool<kernel_shape=[1,2,2]>(j)"""
-    model = inferred((1, 8, 5, 6, 6), body, w=(8, 8, 1, 3, 3), s=(8, 1, 1, 1), k=2.0)
+    model = inferred((1, 8, 40, 6, 6), body, w=(8, 8, 1, 3, 3), s=(8, 1, 1, 1), k=2.0)
     report = rkpatch.apply(model, target="rk3588")
     assert not report.dropped
     assert ops_of(report.to_onnx()).count("Transpose") == 2

@@ -80,7 +80,7 @@ def _neighbours() -> Iterator[Probe]:
     joined = example("t = LpNormalization<axis=1>(x) y = Concat<axis=1>(t, x)")
     yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
     turned = example("t = MatMul(x, w) y = LogSoftmax<axis=-1>(t)", x="float[1,1,3,16]", w=(16, 40))
-    yield form("LogSoftmax", "axis < 0 and x.rank > 2", "with a negative axis", turned)
+    yield form("LogSoftmax", "axis < 0 and x.rank > 2 and x.producer", "with a negative axis", turned)
     body = "g = Gather<axis=2>(x, k) t = Div(g, z) y = Gather<axis=1>(t, i)"
     table = example(body, low=0.3, x="float[1,40,8]", z="float[1,40,1]", k=[0, 2, 4, 6], i=[[3, 1], [0, 2]])
     when = "inputs[1].constant and inputs[1].rank > 1 and x.producer in ('Add', 'Sub', 'Mul', 'Div')"
