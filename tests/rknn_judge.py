@@ -39,7 +39,7 @@ for path in map(Path, sys.argv[2:]):
     started = time.perf_counter()
     if os.fork() == 0:  # the compiler may abort
         os.chdir(path.parent)
-        signal.alarm(200)  # or hang
+        signal.alarm(int(os.environ.get("JUDGE_SECONDS", 200)))  # or hang
         log = os.open(path.with_suffix(".log"), os.O_WRONLY | os.O_CREAT)
         os.dup2(log, 1)
         os.dup2(log, 2)

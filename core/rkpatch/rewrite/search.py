@@ -147,8 +147,13 @@ class Search:
             left = [finding for made in chain.made if made.is_linked for finding in self._legality.findings(made)]
             if chain.cost >= Cost():
                 self._recorder.no_gain(rule, match, chain, left, len(stack))
-            elif not rule.bundled or len(candidates) == 1 or self._will_do(node, chain, left):
+            elif not rule.bundled or len(candidates) == 1:
                 return chain
+            elif self._will_do(node, chain, left):
+                if best is None or chain.cost < best.cost or not rule.last_resort:
+                    return chain
+                self._journal.rollback(mark)
+                break
             elif best is None or (chain.cost, len(chain.steps)) < (best.cost, len(best.steps)):
                 best = chain
             self._journal.rollback(mark)

@@ -12,7 +12,7 @@ from rkpatch_ops.helpers.parts import fenced_in_place
 def fenced_operand(op: Builder, node: Node) -> list[Value] | Value | None:
     """The same node, with its first operand through a depthwise Conv that changes nothing."""
     x = node.inputs[0] if node.inputs else None
-    if not x or not x.producer or not x.is_static or x.known_dtype != np.float32 or not 2 <= x.rank <= 4:
+    if not x or x.is_constant or not x.is_static or x.known_dtype != np.float32 or not 2 <= x.rank <= 4:
         return None
     if node.schema is None or node.bodies or op.needs_respelling(node) or _is_fenced(x):
         return None

@@ -36,15 +36,18 @@ def _cut(node: Node) -> tuple[int, list[np.ndarray]] | None:
     return axis, np.split(np.arange(x.shape[axis]), stops[:-1])
 
 
-def _is_long(node: Node) -> bool:
-    return any(size > LONG_AXIS for value in (*node.reads, *node.writes) for size in value.shape)
+def _is_long(op: Builder, node: Node) -> bool:
+    """A node of another opset waits, since that may be all that is wrong with it."""
+    return not op.needs_respelling(node) and any(
+        size > LONG_AXIS for value in (*node.reads, *node.writes) for size in value.shape
+    )
 
 
 @rule("Slice", "Split", "Gather", last_resort=True)
 def cut_beside_long_axis(op: Builder, node: Node) -> list[Value] | None:
     """One-hot Convs pick from a short axis, as channels. Convs are the layers that take a long axis anywhere."""
     x = node.inputs[0]
-    if not _is_long(node) or x.dtype != np.float32 or (cut := _cut(node)) is None or x.shape[cut[0]] > MAX_PICKED:
+    if not _is_long(op, node) or x.dtype != np.float32 or (cut := _cut(node)) is None or x.shape[cut[0]] > MAX_PICKED:
         return None
     (outer, length, inner), pickers = around(x, cut[0]), [np.eye(x.shape[cut[0]])[kept] for kept in cut[1]]
     require(all(map(len, pickers)), "a part is empty")
@@ -62,7 +65,7 @@ def cut_beside_long_axis(op: Builder, node: Node) -> list[Value] | None:
 def cut_upright(op: Builder, node: Node) -> list[Value] | None:
     """The same cut of a long axis, on a view that has it as its height."""
     x = node.inputs[0]
-    if not _is_long(node) or op.needs_respelling(node) or (cut := _cut(node)) is None:
+    if not _is_long(op, node) or (cut := _cut(node)) is None:
         return None
     outer, length, inner = around(x, cut[0])
     if length <= inner or x.size == length:  # a compiler would lay one line out as channels
@@ -88,7 +91,7 @@ def cut_upright(op: Builder, node: Node) -> list[Value] | None:
 def concat_upright(op: Builder, node: Node) -> Value | None:
     """The same Concat, of views that have a long last axis as their height."""
     y, axis = node.output, node.arg("axis") % node.output.rank
-    if y.shape[-1] <= LONG_AXIS or op.needs_respelling(node):
+    if all(x.shape[-1] <= LONG_AXIS for x in node.inputs) or op.needs_respelling(node):
         return None
     is_along = axis == y.rank - 1
     require(is_along or math.prod(y.shape[:axis]) <= MAX_BATCH, f"it would take a batch of more than {MAX_BATCH}")
@@ -101,6 +104,8 @@ def reshape_in_whole_groups(op: Builder, node: Node) -> Value | None:
     """The same Reshape of each channel, between Convs that fill the channels up to whole groups and pick them again."""
     x, y = node.inputs[0], node.output
     if min(x.rank, y.rank) < 3 or x.shape[:2] != y.shape[:2] or x.size <= LONG_AXIS or x.dtype != np.float32:
+        return None
+    if op.needs_respelling(node):
         return None
     channels = x.shape[1]
     require(channels % ALIGNMENT, "its channels fill whole groups")

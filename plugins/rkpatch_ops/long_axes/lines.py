@@ -48,7 +48,7 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
     """Cut the longest axis, transpose each part, and join the parts along that axis again."""
     (x,) = node.inputs
     perm = list(node.arg("perm", range(x.rank)[::-1]))
-    if not 2 <= x.rank <= 4 or x.size <= LONG_AXIS:
+    if not 2 <= x.rank <= 4 or x.size <= LONG_AXIS or op.needs_respelling(node):
         return None
     axis = int(np.argmax(x.shape))
     over = x.shape[axis] / LONGEST_PART

@@ -55,7 +55,7 @@ def test_the_kit_has_the_model_the_samples_and_a_script(chip, cli, pictures, tmp
     model = onnx.load(kit / calls["load_onnx"]["model"])
     assert (model.opset_import[0].version, model.ir_version) == (11, 6)
     assert_same_values(onnx.parser.parse_model(TINY.read_text()), model)
-    assert json.loads((kit / "model.rknn.json").read_text())["inputs"][0]["layout"] == "NHWC"
+    assert json.loads((kit / "model.rknn.json").read_text())["inputs"][0]["layout"] == "NCHW"
 
 
 def test_without_samples_the_script_does_not_quantize(tmp_path):

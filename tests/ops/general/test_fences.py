@@ -10,6 +10,6 @@ def test_a_fence_changes_no_value(shape):
 
 
 def test_a_fence_declines():
-    declines(fenced_operand, "Softmax(x)", x=noise(2, 3))
+    declines(fenced_operand, "Softmax(x)", x=noise(6))
     declines(fenced_operand, "t = Tanh(x) y = Softmax(t)", x=noise(1, 2, 2, 2, 2))
     declines(fenced_operand, "t = Exp(x) y = Tanh(t)", "may be infinite", x=noise(1, 2, 3, 3))

@@ -130,6 +130,14 @@ def _pads() -> Iterator[Probe]:
         "of the channels and the length, in four axes",
         both,
     )
+    body = "q = Pad(x, p) r = Reshape(q, s) t = Transpose<perm=[0,3,1,2]>(r) y = Conv(t, w)"
+    audio = example(body, x="float[1,1,44100]", p=[0, 0, 0, 0, 0, 188], s=[1, 1, -1, 256], w=(8, 256, 1, 2))
+    is_fed = "(not x.producer or x.producer == 'Reshape' and not x.sources[0].producer)"
+    yield form("Pad", f"x.size == max(x.shape) > 16360 and {is_fed}", "of an input that is one long line", audio)
+    body = body.replace("Pad(x, p)", "Concat<axis=2>(x, p)")
+    audio = example(body, x="float[1,1,44100]", p=np.zeros((1, 1, 188)), s=[1, 1, -1, 256], w=(8, 256, 1, 2))
+    when = f"any(x.size == max(x.shape) > 16360 and not x.constant and {is_fed} for x in inputs)"
+    yield form("Concat", when, "of an input that is one long line", audio)
     many = "x.rank > 2 and x.shape[1] > 8192"
     yield form("Pad", many, "with more than 8192 channels", padded((1, LONG, 16), 1), padded((1, LONG, 16), 2))
     when = "x.rank == 4 and x.shape[3] > 16360 and x.shape[3] == y.shape[3]"
@@ -180,6 +188,14 @@ def _products() -> Iterator[Probe]:
     yield form(
         "Gemm", "inputs[1].constant and y.shape[0] > 1 and y.shape[1] > 8192", "to more than 8192 classes", vocabulary
     )
+    larger = _between("y = MatMul(t, w)", (1, 4, 16), w=(16, 32000))
+    yield form("MatMul", f"{by_weight} and {rows} > 1 and y.shape[-1] > 18720", "to more than 18720 classes", larger)
+    parts = _between(
+        "p = MatMul(t, w) q = MatMul(t, v) y = Concat<axis=2>(p, q)", (1, 4, 16), w=(16, 16000), v=(16, 16001)
+    )
+    when = "y.size > y.shape[-1] > max(18720, x.shape[-1])"
+    when += " and any('MatMul' in [part.producer] + [z.producer for z in part.sources] for part in inputs)"
+    yield form("Concat", when, "of products with more than 18720 classes", parts)
     for least, count in ((8192, LONG), (32700, 2 * WIDE)):
         anchors = _between("MatMul(t, w)", (1, count, 4), w=(4, 8))
         yield form("MatMul", f"{by_weight} and x.rank < 4 and {rows} > {least}", f"of more than {least} rows", anchors)
