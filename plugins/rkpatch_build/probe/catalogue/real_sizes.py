@@ -194,7 +194,7 @@ def _products() -> Iterator[Probe]:
         "p = MatMul(t, w) q = MatMul(t, v) y = Concat<axis=2>(p, q)", (1, 4, 16), w=(16, 16000), v=(16, 16001)
     )
     when = "y.size > y.shape[-1] > max(18720, x.shape[-1])"
-    when += " and any('MatMul' in [part.producer] + [z.producer for z in part.sources] for part in inputs)"
+    when += " and any(z.producer == 'MatMul' for part in inputs for z in [part] + part.sources)"
     yield form("Concat", when, "of products with more than 18720 classes", parts)
     for least, count in ((8192, LONG), (32700, 2 * WIDE)):
         anchors = _between("MatMul(t, w)", (1, count, 4), w=(4, 8))

@@ -72,8 +72,8 @@ def _attention() -> Iterator[Probe]:
         operands: dict[str, Any] = {"x": HEADS, "k": "float[1,4,32,16]", "v": HEADS, "scale": 0.25}
         return example(body, **operands | tensors)
 
-    body = "t = Tanh(x) u = Where(c, low, t) y = Softmax<axis=-1>(u)"
-    step = example(body, x="float[1,4,1,9]", c="bool[1,1,1,9]", low=-3.4e38)
+    body = "t = Tanh(x) u = Where(c, k, t) y = Softmax<axis=-1>(u)"
+    step = example(body, x="float[1,4,1,9]", c="bool[1,1,1,9]", k=-3.4e38)
     when = "y.readers == ['Softmax'] and y.rank == 4 and y.shape[2] == 1 and not x.constant and inputs[1].constant"
     yield form("Where", when, "that masks the scores of one query", step)
     attends = "x.producer == 'Softmax' and y.rank == 4"
