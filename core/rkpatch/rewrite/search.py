@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,7 @@ class Search:
             None  # without detours: the problems being fixed, with sizes
         )
         self._stakes: list[int] = []  # for each rewrite under way, the blockers that it may remove
+        self._most_inexact = math.inf  # steps; a chain with more has lost to one that is already found
         self._rejected, self._is_forced = 0, False
 
     def rewrite(self, node: Node, forced: Rule | None = None) -> Chain | None:
@@ -137,12 +139,20 @@ class Search:
     def _cheapest(self, node: Node, candidates: Sequence[Candidate], stack: Stack) -> Chain | None:
         """Apply the first chain that leaves no finding, or else the cheapest."""
         best: Chain | None = None
+        best_left: Sequence[Finding] = ()
         mark = self._journal.mark()
         for candidate in candidates:
             rule, match, _ = candidate
             if self._is_futile(rule, match):
                 continue
-            if (chain := self._try(candidate, stack)) is None:
+            outer = self._most_inexact
+            if best and not Cost.of(best_left).blockers:
+                self._most_inexact = min(outer, best.cost.inexact)
+            try:
+                chain = self._try(candidate, stack)
+            finally:
+                self._most_inexact = outer
+            if chain is None:
                 continue
             left = [finding for made in chain.made if made.is_linked for finding in self._legality.findings(made)]
             if chain.cost >= Cost():
@@ -155,7 +165,7 @@ class Search:
                 self._journal.rollback(mark)
                 break
             elif best is None or (chain.cost, len(chain.steps)) < (best.cost, len(best.steps)):
-                best = chain
+                best, best_left = chain, left
             self._journal.rollback(mark)
             self._rejected += 1
         if best and (chain := self._follow(node, best.route, stack)) and chain.cost < Cost():
@@ -222,7 +232,7 @@ class Search:
         return chain
 
     def _follow_up(self, chain: Chain, stack: Stack, route: Route | None) -> None:
-        """Fix the nodes that a rule has made, until more of them stay blocked than it can make up for."""
+        """Fix the nodes that a rule has made, until the chain cannot win any more."""
         stuck: list[Node] = []
         for position, node in enumerate(list(chain.made)):
             if route is None:
@@ -231,6 +241,8 @@ class Search:
                 follow_up = self._follow(node, step, stack) if (step := route.follow_ups.get(position)) else None
             if follow_up:
                 chain.extend(position, follow_up)
+                if chain.cost.inexact > self._most_inexact:
+                    return
             elif route is None and self._legality.cost([node]).blockers:
                 stuck.append(node)
                 if self._legality.cost(stuck).blockers > self._stakes[-1] and not self._is_forced:
