@@ -15,6 +15,7 @@ from rkpatch_build.backend.interface import (
     all_backends,
     joined_settings,
     mixes,
+    settings_for,
     usual_quantization,
     wide_precision,
 )
@@ -100,6 +101,7 @@ __all__ = [
     "run_driver",
     "run_each",
     "run_task",
+    "settings_for",
     "unknown_errors",
     "usual_quantization",
     "wide_precision",

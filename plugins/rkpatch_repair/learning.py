@@ -10,11 +10,11 @@ import numpy as np
 
 import rkpatch
 from rkpatch import RESHAPES, Graph, Node, Options, Pattern, Progress, Sample, is_quantized
-from rkpatch_build import Bench, Compiled, Configuration, Problem, joined_settings
+from rkpatch_build import Bench, Compiled, Configuration, Problem, settings_for
 from rkpatch_data import Dataset
 from rkpatch_repair.lessons import Lesson, Lessons, attributes, condition, context
 from rkpatch_repair.pieces import Cutter
-from rkpatch_repair.shrinking import AT_ONCE, Shrinker, suspects_of
+from rkpatch_repair.shrinking import AT_ONCE, Shrinker, kind_of, suspects_of
 
 MOST_TRIES = 8  # forms of one piece that are compiled
 MOST_ANCHORS = 3  # nodes of a piece, each of which may get the limit
@@ -49,24 +49,29 @@ class Learner:
     def __init__(self, config: Configuration, seconds: float, deadline: float, progress: Progress) -> None:
         """`seconds` is for one run of the compiler, and `deadline` for all."""
         self._config, self._seconds, self._deadline, self._progress = config, seconds, deadline, progress
-        settings = joined_settings(config.target.settings.get("vendor_config", {}), config.options.vendor_config or {})
+        settings = settings_for(config.target, config.options.vendor_config)
         self._target = replace(config.target, settings={**config.target.settings, "vendor_config": settings})
         self._bench = Bench.of(self._target, config.registry, config.options.toolkit_version, config.precision)
         self._tries = 0
 
     def learn(self, graph: Graph, sample: Sample, problem: Problem) -> Fault | None:
         """None if the graph does not fail when it is compiled plainly."""
-        if not problem.node:  # nothing says yet that a piece would show it
+        cutter = Cutter(graph, sample)
+        shrinker = self._shrinker(cutter, problem)
+        if not shrinker.fails_around(suspects_of(problem, graph)):  # nothing says yet that a piece would show it
             if not (problems := [each for each in self._compile(graph, sample).problems if each.is_local]):
                 return None
-            problem = problems[0]
-        cutter = Cutter(graph, sample)
-        fault, self._tries = self._locate(cutter, problem), 0
+            problem = next((each for each in problems if kind_of(each) == kind_of(problem)), problems[0])
+            shrinker = shrinker if kind_of(problem) == kind_of(shrinker.problem) else self._shrinker(cutter, problem)
+        fault, self._tries = Fault(problem, shrinker.shrink(suspects_of(problem, graph)), shrinker), 0
         fault.lessons = self._other_form(fault, cutter, Lessons()) or self._other_setting(fault)
         return fault
 
+    def _shrinker(self, cutter: Cutter, problem: Problem) -> Shrinker:
+        return Shrinker(cutter, self._bench, problem, self._seconds, self._progress, self._deadline)
+
     def _locate(self, cutter: Cutter, problem: Problem) -> Fault:
-        shrinker = Shrinker(cutter, self._bench, problem, self._seconds, self._progress, self._deadline)
+        shrinker = self._shrinker(cutter, problem)
         return Fault(problem, shrinker.shrink(suspects_of(problem, cutter.graph)), shrinker)
 
     def _other_form(self, fault: Fault, cutter: Cutter, known: Lessons, root: Cutter | None = None) -> Lessons:

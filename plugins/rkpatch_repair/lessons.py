@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rkpatch import Node, Target
-from rkpatch_build import joined_settings
+from rkpatch_build import joined_settings, settings_for
 from rkpatch_profiles import read_profile
 
 EXACT_LISTS = ("perm", "axes")  # in the other lists, a rewrite that only adds an axis would not change the largest
@@ -45,7 +45,7 @@ class Lessons:
         """The text of a profile that `extends` the base."""
         lines = ["format = 1", f"extends = {_toml(extends)}"]
         if self.settings:
-            settings = joined_settings(base.settings.get("vendor_config", {}), self.settings)
+            settings = settings_for(base, self.settings)
             lines += ["[settings.vendor_config]", *(f"{key} = {_toml(value)}" for key, value in settings.items())]
         for limit in self.limits:
             lines += ["[[limits]]", *(f"{key} = {_toml(value)}" for key, value in vars(limit).items())]

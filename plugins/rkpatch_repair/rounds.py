@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import rkpatch
-from rkpatch import Report, Section, Target, Unfit, terminal
+from rkpatch import Report, Section, Target, Unfit, UsageError, terminal
 from rkpatch_build import WRITE_A_RULE, Draft, Problem
 from rkpatch_repair.learning import Fault, Learner, sample_for
 from rkpatch_repair.lessons import Lessons
+from rkpatch_repair.pieces import tables_of
 from rkpatch_repair.shrinking import kind_of
 
 MOST_KINDS = 4  # of problems that one round looks into
@@ -30,23 +31,23 @@ class Repair:
 
 def repair(first: Draft, draft_for: Callable[[Target], Draft]) -> Draft:
     options, base = first.config.options, first.config.target
-    draft, lessons, faults = first, Lessons(), list[Fault]()
-    deadline, unsolved = time.monotonic() + options.timeout, list[Fault]()
-    for _ in range(options.max_repairs if first.report.ok else 0):
-        found = list(_faults(draft, deadline))
-        unsolved = [fault for fault in found if not fault.lessons]
-        more = sum((fault.lessons for fault in found), lessons)
-        if unsolved or more == lessons:
-            break
-        try:
-            retried = draft_for(more.taught(base))
-        except Unfit:  # a rule fitted the piece, but not the same nodes among the others
-            retried = None
-        if retried is None or not retried.report.ok:
-            unsolved = found
-            break
-        draft, lessons, faults = retried, more, [*faults, *found]
-    _record(draft, base, lessons + Lessons(settings=draft.workarounds), faults, unsolved)
+    draft, lessons, solved, unsolved = first, Lessons(), list[Fault](), list[Fault]()
+    deadline = time.monotonic() + options.timeout
+    try:
+        for _ in range(options.max_repairs if first.report.ok else 0):
+            unsolved = sorted(_faults(draft, deadline), key=lambda fault: bool(fault.lessons))
+            more = sum((fault.lessons for fault in unsolved), lessons)
+            if more == lessons or not all(fault.lessons for fault in unsolved):
+                break
+            # A rule may fit the piece, and not the same nodes among the others.
+            if not (retried := draft_for(more.taught(base))).report.ok:
+                break
+            draft, lessons, solved, unsolved = retried, more, [*solved, *unsolved], []
+    except Unfit:
+        pass
+    except UsageError as error:  # the build's own failure matters more
+        draft.report.warnings.append(f"The search for the nodes at fault stopped: {error}")
+    _record(draft, base, lessons + Lessons(settings=draft.workarounds), solved, unsolved)
     return draft
 
 
@@ -69,19 +70,29 @@ def _faults(draft: Draft, deadline: float) -> Iterator[Fault]:
 
 def _record(draft: Draft, base: Target, lessons: Lessons, solved: list[Fault], unsolved: list[Fault]) -> None:
     report, given = draft.report, str(draft.config.options.target)
-    repairs = [Repair(fault.problem.cause, _origins(fault), True) for fault in solved]
+    left = {kind_of(problem) for problem in report.problems}
+    repairs = [Repair(each.problem.cause, _origins(each), kind_of(each.problem) not in left) for each in solved]
     if unsolved:
         fault, path = unsolved[0], Path(f"{draft.destination.path}.failing.onnx")
-        rkpatch.check_model_destination(path, draft.destination.inputs)
-        piece, real_weights = fault.shrinker.without_weights(fault.piece)
-        rkpatch.save(piece, path)
-        report.companions.append(str(path))
-        repairs.append(Repair(fault.problem.cause, _origins(fault), False, str(path)))
-        weights = "some of your weights" if real_weights else "random weights"
-        advice = f"no rule avoids it; {path} is the least piece that fails, with {weights}; {WRITE_A_RULE}"
+        saved = _save_piece(fault, path, draft)
+        repairs.append(Repair(fault.problem.cause, _origins(fault), False, str(path) if saved else None))
+        advice = "; ".join(filter(None, ["no rule avoids it", saved, WRITE_A_RULE]))
         _blame(draft, replace(fault.problem, node=fault.anchors[0].origin, advice=advice))
     extends = str(Path(given).absolute()) if given.lower().endswith(".toml") else given
     report.extra |= {"repairs": repairs, "learnt_profile": lessons.profile(base, extends) if lessons else ""}
+
+
+def _save_piece(fault: Fault, path: Path, draft: Draft) -> str:
+    """Returns what to tell the user, or nothing if the file cannot be written, as when it is the model itself."""
+    try:
+        rkpatch.check_model_destination(path, draft.destination.inputs)
+        piece, real_weights = fault.shrinker.without_weights(fault.piece)
+        rkpatch.save(piece, path)
+    except UsageError:
+        return ""
+    draft.report.companions.append(str(path))
+    is_private = real_weights or tables_of(piece) or any(node.bodies or node.function for node in piece.nodes)
+    return f"{path} is the least piece that fails, with {'some of your data' if is_private else 'random weights'}"
 
 
 def _blame(draft: Draft, problem: Problem) -> None:

@@ -35,14 +35,23 @@ class Shrinker:
     trials: int = 0
     _verdicts: dict[Names, bool] = field(default_factory=dict)
 
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
     def shrink(self, suspects: Sequence[str]) -> Graph:
         """Cut nodes off, and leave out those in between that keep their input's shape, until neither helps."""
         while True:
             piece = self.cutter.cut(self._least(suspects)) or self.cutter.graph
-            shorter = bridged(piece)
+            shorter = [] if self.is_late else bridged(piece)
             if not (failing := list(itertools.compress(shorter, self.fail(shorter, len(piece.nodes))))):
                 return piece
             self.cutter, self._verdicts, suspects = Cutter(failing[0], self.cutter.sample(piece)), {}, ()
+
+    def fails_around(self, suspects: Sequence[str]) -> bool:
+        """Whether a suspect fails alone, or with its nearest neighbours."""
+        near = ([self._around(name, radius) for name in suspects[:SUSPECTS]] for radius in RADII[:3])
+        return any(self._failing(candidates, len(self.cutter.graph.nodes)) for candidates in near)
 
     def _least(self, suspects: Sequence[str]) -> Names:
         """Try the suspects with ever more neighbours, and then take chunks away until no single node can go."""
@@ -53,7 +62,7 @@ class Shrinker:
                 best = min(failing, key=len)
                 break
         size = -(-len(best) // 2)
-        while size and len(best) > 1:
+        while size and len(best) > 1 and not self.is_late:
             rests = [best[:start] + best[start + size :] for start in range(0, len(best), size)]
             if not (failing := self._failing(rests, len(best))):
                 size = -(-size // 2) if size > 1 else 0
@@ -69,6 +78,8 @@ class Shrinker:
         weights = weights_of(piece)
         if self.fail([blind := anonymous(piece, weights)], len(piece.nodes))[0]:
             return blind, []
+        if self.is_late or len(weights) > 2 * AT_ONCE:  # a copy of the piece for each would take too much memory
+            return anonymous(piece, []), weights
         alone = self.fail([anonymous(piece, [name]) for name in weights], len(piece.nodes))
         spare = list(itertools.compress(weights, alone))
         if not (spare and self.fail([anonymous(piece, spare)], len(piece.nodes))[0]):
@@ -97,7 +108,7 @@ class Shrinker:
 
     def fail(self, pieces: Sequence[Graph], left: int) -> list[bool]:
         """Whether each of these has the problem. `left` is the number of nodes that the progress line shows."""
-        if time.monotonic() > self.deadline:
+        if self.is_late:
             return [False] * len(pieces)
         self.trials += len(pieces)
         cases = [(piece, self.cutter.sample(piece)) for piece in pieces]

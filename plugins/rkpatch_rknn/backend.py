@@ -75,7 +75,7 @@ class Rknn2(Backend):
         for _ in range(MAX_RETRIES):
             rules = disabled.read_text().split() if disabled.exists() else []  # kept for later attempts
             if rules:
-                request["config"]["disable_rules"] = [*task.all_settings.get("disable_rules", []), *rules]
+                request["config"]["disable_rules"] = [*task.settings.get("disable_rules", []), *rules]
             request["output"].unlink(missing_ok=True)
             ended = run_task(DRIVER, task, request, log_parser.phase, greeting="rknn-toolkit2 version")
             faulty = [rule for rule in re.findall(FAULTY_RULE, ended.log, re.VERBOSE) if rule not in rules]
@@ -157,7 +157,7 @@ def _request(task: Task) -> dict[str, Any]:
     return {
         "model": task.model.name,
         "output": task.folder / "model.rknn",
-        "config": settings | {key: value for key, value in task.all_settings.items() if key != config.BATCH_SIZE},
+        "config": settings | {key: value for key, value in task.settings.items() if key != config.BATCH_SIZE},
         "batch_size": size if (size := config.batch_size(task)) > 1 else None,
         "dataset": dataset and dataset.name,
         "analysis": task.measures_layers and len(task.variants) == 1 and "analysis",

@@ -49,7 +49,7 @@ def _settings(task: Task) -> Mapping[str, Any]:
     has_cache = any(shapes[y] != shapes[x] for y, x in task.states.items())
     if task.precision != "fp16" or not has_cache or not any(node.op == "Tanh" for node in task.graph.nodes):
         return task.settings
-    return {"disable_rules": [TANH_AS_GELU], **task.settings}
+    return joined_settings({"disable_rules": [TANH_AS_GELU]}, task.settings)
 
 
 def _nearest_layers(value: Value, forward: bool) -> list[str]:

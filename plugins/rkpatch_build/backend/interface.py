@@ -35,6 +35,11 @@ def joined_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict
     return {**first, **second, **{key: list(dict.fromkeys([*first[key], *second[key]])) for key in names}}
 
 
+def settings_for(target: Target, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The compiler's settings: those of the target's profile, and then the given ones."""
+    return joined_settings(target.settings.get("vendor_config", {}), given or {})
+
+
 @dataclass(frozen=True)
 class Release:
     """One version of a toolchain, with the pins that make it work."""
@@ -90,11 +95,6 @@ class Task:
     is_prequantized: bool = False  # whether the model has scales of its own, and needs no calibration
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs feeds
     is_closed_loop: bool = False  # whether each trial gets the states of the one before, unless its own are zero
-
-    @property
-    def all_settings(self) -> dict[str, Any]:
-        """Those of the target's profile, and then the user's."""
-        return joined_settings(self.target.settings.get("vendor_config", {}), self.settings)
 
     @property
     def feedback(self) -> list[tuple[int, int]]:

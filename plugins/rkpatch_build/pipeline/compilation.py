@@ -13,7 +13,7 @@ from typing import Any
 import rkpatch
 from rkpatch import Graph, Job, Options, Target, is_quantized
 from rkpatch_build.backend.input_files import SampleSets, write_input_files
-from rkpatch_build.backend.interface import Backend, Compiled, Task, mixes
+from rkpatch_build.backend.interface import Backend, Compiled, Task, mixes, settings_for
 from rkpatch_build.logs.diagnoses import all_diagnoses
 from rkpatch_build.output.report import Built
 from rkpatch_build.pipeline.configuration import Configuration
@@ -76,7 +76,7 @@ class Compilation:
             seconds=self.options.timeout,
             progress=self.jobs[0].progress,
             algorithm=self.options.algorithm if calibrates else None,
-            settings=self.options.vendor_config or {},
+            settings=settings_for(config.target, self.options.vendor_config),
             raised=attempt.raised,
             takes_batches=all(job.report.extra.get("holds_for_any_batch") for job in self.jobs),
             diagnoses=all_diagnoses(config.registry),

@@ -13,7 +13,16 @@ import numpy as np
 
 import rkpatch
 from rkpatch import CannotRun, Graph, Progress, Registry, Sample, Target, is_quantized
-from rkpatch_build.backend.interface import Backend, Compiled, Problem, Task, Toolchain, Variant, backend_for
+from rkpatch_build.backend.interface import (
+    Backend,
+    Compiled,
+    Problem,
+    Task,
+    Toolchain,
+    Variant,
+    backend_for,
+    settings_for,
+)
 from rkpatch_build.backend.prequantized import is_prequantized
 from rkpatch_build.logs.diagnoses import Diagnosis, all_diagnoses
 from rkpatch_build.toolchain.environments import choose_toolchain
@@ -52,7 +61,9 @@ class Bench:
         """
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
             tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
-            tasks = [replace(task, settings=own) for task, own in zip(tasks, settings)] or tasks
+            tasks = [
+                replace(task, settings=settings_for(self.target, own)) for task, own in zip(tasks, settings)
+            ] or tasks
             results = (
                 list(map(self.backend.compile, tasks))
                 if self.in_full or not tasks
@@ -83,6 +94,7 @@ class Bench:
             log=folder / "log",
             seconds=seconds,
             progress=progress,
+            settings=settings_for(self.target, {}),
             diagnoses=self.diagnoses,
             is_probe=self.is_probe,
             is_prequantized=is_quantized(self.precision) and self._has_own_scales(graph),

@@ -9,7 +9,7 @@ from rkpatch_ops.helpers.sigmoid_sums import fractional_power, inverse_power, lo
 
 TOLERANCE = 5e-4
 NEGLIGIBLE = 1e-7  # a result that float32 cannot tell from 0 beside a 1
-SMALLEST, LARGEST = 1e-24, FLOAT16_MAX**2  # the values of x that the sums cover at most
+SMALLEST, LARGEST = 1e-24, 1e16  # what the sums cover at most; the power spectrum of 16-bit audio is within it
 
 
 def _span(x: Value, floor: float) -> tuple[float, float]:

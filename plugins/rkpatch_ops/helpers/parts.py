@@ -47,6 +47,7 @@ def fenced_in_place(op: Builder, x: Value) -> Value:
 
 def stretches(length: int, longest: int = LONGEST_PART) -> list[tuple[int, int]]:
     """The start and stop of as few parts as will do, of nearly one length."""
+    require(longest > 0, "one element's share is already too long")
     count = math.ceil(length / longest)
     require(count <= MAX_PARTS, f"it would take more than {MAX_PARTS} parts")
     step = math.ceil(length / count)

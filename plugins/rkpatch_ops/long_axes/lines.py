@@ -8,6 +8,7 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, around, reduced_axes
+from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import join, reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.parts import (
@@ -58,6 +59,7 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
                 axis, over = first if x.shape[first] >= pixels else second, pixels
     if over <= 1:
         return None
+    require_finite(node, x)
     parts = cut_up(op, x, axis, max(int(x.shape[axis] / over), 1))
     turned = [fenced_in_place(op, op.Transpose(fenced_in_place(op, part), perm=perm)) for part in parts]
     return join(op, turned, perm.index(axis))
@@ -81,6 +83,7 @@ def lines_in_parts(op: Builder, node: Node) -> Value | None:
         return None
     outer, length, inner = around(x, axis)
     if x.rank == 4 and min(x.shape[2:]) > 1:  # whole rows or columns of an image need no Reshape
+        require_finite(node, x)
         lines = 3 if axis == 2 else 2
         view, place, longest = x, axis, LONGEST_PART // x.shape[5 - lines]
     elif inner == 1:

@@ -11,9 +11,10 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, rectangle, reduced_axes
 from rkpatch_ops.helpers.layout import reshape
-from rkpatch_ops.helpers.numeric import FLOAT16_MAX, FLOAT16_TINY, cast, uniform
+from rkpatch_ops.helpers.numeric import FLOAT16_TINY, cast, uniform
 from rkpatch_ops.helpers.sigmoid_sums import ROUGH, inverse_power
 
+LARGEST_ROW = 1e8  # the mean size of its elements, for a normalization without a root
 MAX_BAND = 1024  # channels that LRN may mix with a square matrix
 
 SPREAD = "Sqrt(Add(power := ReduceMean({}, ...), epsilon))"
@@ -70,7 +71,7 @@ def normalization_without_root(op: Builder, node: Node, x: Value, power: Value, 
     if not power.node.arg("keepdims") or not number or number < 0 or node.output.shape != x.shape:
         return None
     floor, count = math.sqrt(number), x.size // power.size
-    rough = inverse_power(op, op.ReduceMean(op.Abs(x), axes) + floor, 1, floor, FLOAT16_MAX, ROUGH)
+    rough = inverse_power(op, op.ReduceMean(op.Abs(x), axes) + floor, 1, floor, LARGEST_ROW, ROUGH)
     even, rest = x * rough, rough * floor
     # A row's mean square is at least that of its mean size, and at most `count` times that.
     return even * inverse_power(op, op.ReduceMean(even * even, axes) + rest * rest, 0.5, 1 / 5, 2 * count)
