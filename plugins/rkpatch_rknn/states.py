@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rkpatch import LAYOUT, Builder, Value
-from rkpatch_build import TO_CHANNELS_LAST, Task
+from rkpatch_build import TO_CHANNELS_LAST, Task, joined_settings
 from rkpatch_rknn import zero_copy
 
 TANH_AS_GELU = "replace_torch_gelu2"  # as the compiler's log calls it

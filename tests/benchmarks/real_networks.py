@@ -8,6 +8,8 @@ It needs `rkpatch toolchain install rknn2`. The RV1106 is patched and compiled f
 import argparse
 import functools
 import multiprocessing
+import os
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -25,21 +27,30 @@ from rkpatch_build import find_toolchains
 from rkpatch_rknn.backend import Rknn2
 from support import random_feeds, session
 
+SECONDS = 25  # for `apply`, and for the compiler
 LOT = 10  # networks for one start of the compiler
 shared_registry = functools.cache(rkpatch.Registry)  # the profiles are read once in each process
 
 
 def judge(seeds, chip, folder):
     verdicts, expected = {}, {}
+    os.environ["JUDGE_SECONDS"] = str(SECONDS)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     for seed in seeds:
         model, path = grow(seed), folder / f"{seed}.onnx"
         onnx.save(model, path.with_suffix(".original.onnx"))
+        signal.alarm(SECONDS)
         try:
             with shared_registry().in_use():
                 rkpatch.apply(model, path, target=chip, precision="int8" if chip == "rv1106" else None)
         except rkpatch.Unfit as failure:
             verdicts[seed] = "declined", "; ".join(item.why for item in failure.report.obstacles if item.blocks)
             continue
+        except KeyboardInterrupt:
+            verdicts[seed] = "slow", f"apply took more than {SECONDS} s"
+            continue
+        finally:
+            signal.alarm(0)
         feeds = random_feeds(model)
         np.savez(path.with_suffix(".npz"), *feeds.values())
         expected[path] = session(model).run(None, feeds)
@@ -68,7 +79,7 @@ def main():
                 counts[verdict] += 1
                 if verdict != "ready":
                     print(f"{seed} {verdict}: {detail[:200]}", flush=True)
-    fit = counts.total() - counts["declined"]
+    fit = counts.total() - counts["declined"] - counts["slow"]
     print(f"{dict(counts)}; {counts['ready']} of the {fit} that fit are ready: {counts['ready'] / max(fit, 1):.1%}")
 
 

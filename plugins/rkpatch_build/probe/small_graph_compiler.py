@@ -61,9 +61,8 @@ class Bench:
         """
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
             tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
-            tasks = [
-                replace(task, settings=settings_for(self.target, own)) for task, own in zip(tasks, settings)
-            ] or tasks
+            for index, own in enumerate(settings):
+                tasks[index] = replace(tasks[index], settings=settings_for(self.target, own))
             results = (
                 list(map(self.backend.compile, tasks))
                 if self.in_full or not tasks

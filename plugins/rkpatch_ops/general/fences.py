@@ -17,9 +17,7 @@ def fenced_operand(op: Builder, node: Node) -> list[Value] | Value | None:
     if node.schema is None or node.bodies or op.needs_respelling(node) or _is_fenced(x):
         return None
     is_line = x.rank < 4 or 1 in x.shape[2:]
-    require(
-        is_line or not bounds(x).may_be_infinite, f"{x.name} may be infinite, and a product with 0 would spread that"
-    )
+    require(is_line or not bounds(x).may_be_infinite, f"{x.name} may be infinite, which the Conv would spread")
     try:
         return op.like(node, fenced_in_place(op, x))
     except InvalidNode:  # exporters write some forms that only ONNX Runtime takes

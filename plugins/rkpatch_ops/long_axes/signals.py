@@ -16,6 +16,7 @@ def _column(op: Builder, node: Node) -> Value | None:
     x = node.inputs[0]
     if not 3 <= x.rank <= 4 or op.needs_respelling(node) or max(*x.shape[2:], *node.outputs[0].shape[2:]) <= LONG_AXIS:
         return None
+    require(x.shape[1] > 1, "an image of one channel has a layout of its own, which cannot be cut so")
     if x.rank == 4 and x.shape[2] >= x.shape[3]:
         return fenced_view(op, x, x.shape)
     is_line = x.rank == 3 or x.shape[2] == node.outputs[0].shape[2] == 1

@@ -9,7 +9,8 @@ import numpy as np
 
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers import indexing
-from rkpatch_ops.helpers.layout import join, narrow, reshape
+from rkpatch_ops.helpers.layout import join, narrow, reshape, resized
+from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 
 MAX_POSITIONS = 4096  # that a Gather may list in the place of a Slice
 MAX_COPIES = 64  # that a Concat may join in the place of an Expand
@@ -32,11 +33,11 @@ def slice_in_four_axes(op: Builder, node: Node) -> Value | None:
     if x.rank <= 4:
         return None
     for axis, kept in _cuts(node).items():
-        x = reshape(
-            op,
-            _cut(op, indexing.axis_as_height(op, x, axis), 2, kept),
-            [*x.shape[:axis], len(kept), *x.shape[axis + 1 :]],
-        )
+        if axis == 0 and x.size // x.shape[0] > LONG_AXIS:  # as for Q, K and V, which would make one very long row
+            part = _cut(op, reshape(op, x, [x.shape[0], math.prod(x.shape[1:-2]), *x.shape[-2:]]), 0, kept)
+        else:
+            part = _cut(op, indexing.axis_as_height(op, x, axis), 2, kept)
+        x = reshape(op, part, resized(x, axis, len(kept)))
     return x
 
 

@@ -89,7 +89,7 @@ def _cuts() -> Iterator[Probe]:
     )
     woven = _between(body.format("Transpose<perm=[0,1,3,2]>(r)"), (1, 4, LONG), **tensors)
     when = f"{between} and max(y.results[0].shape) > 8192 and prod(x.shape[-2:]) == max(y.results[0].shape)"
-    when += " and perm[-1] == x.rank - 2"
+    when += " and perm[-1] == x.rank - 2 and x.shape[1] > 1"
     yield form("Transpose", when, "between Reshapes, within an axis above 8192", woven)
     when = "y.rank > 2 and any(part.shape[-1] > 16360 for part in inputs)"
     yield form("Concat", when, "of a part wider than 16360", _between("Concat<axis=1>(t, x)", (1, 4, WIDE)))
