@@ -20,6 +20,8 @@ from rkpatch_ops.helpers.parts import (
     fenced_view,
 )
 
+LONGEST_TURNED_ROW = 1000  # each of its elements takes a group of 8 in a register
+
 
 @rule("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", last_resort=True)
 def pointwise_upright(op: Builder, node: Node) -> Value | None:
@@ -57,6 +59,8 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
         for first, second in (sorted(perm[2:], key=x.shape.__getitem__, reverse=True), (2, 3)):
             if (pixels := x.shape[first] * x.shape[second] / LONGEST_PART) > 1:
                 axis, over = first if x.shape[first] >= pixels else second, pixels
+    if perm == [0, 1, 3, 2] and x.shape[3] > LONGEST_TURNED_ROW:
+        axis, over = 3, x.shape[3] / LONGEST_TURNED_ROW
     if over <= 1:
         return None
     require_finite(node, x)
