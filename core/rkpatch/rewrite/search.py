@@ -46,9 +46,8 @@ class Search:
         self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
         self._choices: Choices = {}  # for the nodes that rules make; without it, the search is exponential
         self._precedents: dict[Hashable, tuple[Route, Cost]] = {}  # by outline
-        self._open: list[tuple[tuple[object, ...], int]] | None = (
-            None  # without detours: the problems being fixed, with sizes
-        )
+        # While it takes no detours: each problem that is being fixed, with its size.
+        self._open: list[tuple[tuple[object, ...], int]] | None = None
         self._stakes: list[int] = []  # for each rewrite under way, the blockers that it may remove
         self._most_inexact = math.inf  # steps; a chain with more has lost to one that is already found
         self._rejected, self._is_forced = 0, False
@@ -223,7 +222,7 @@ class Search:
         chain = Chain(cost, [(rule, verdict)], list(op.nodes), replaced, Route(rule, number, {}))
         self._stakes.append(cost_before.blockers)
         problems = self._open
-        self._open = problems if rule.bundled else None  # a third-party rule that loops must be seen to
+        self._open = problems if rule.bundled else None  # a third-party rule that loops must be reported
         try:
             self._follow_up(chain, deeper, route)
         finally:
