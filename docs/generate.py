@@ -85,11 +85,7 @@ def troubleshooting_page(registry):
     sections = []
     for diagnosis in all_diagnoses(registry):
         (error,) = rkpatch.explain(diagnosis.examples[0])
-        heading = re.sub(
-            r"^(?:[DEIW] )?(?:(?:RKNN|RKNNAPI|load_onnx|build|config|init_runtime|inference): )?(?:\[[\d:.]+\] )?",
-            "",
-            error.text,
-        )
+        heading = re.sub(PREFIX, "", error.text)
         lines = "\n".join(diagnosis.examples)
         sections += [f"## `{textwrap.shorten(heading, 100, placeholder=' ...')}`", f"```text\n{lines}\n```"]
         sections.append(sentence(error.cause))
