@@ -73,9 +73,10 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 def _sum(op: Builder, x: Value, kind: str, slopes: np.ndarray, weights: np.ndarray, bias: float, grid: Grid) -> Value:
     """For each band, one Conv makes a channel for each term, and another adds them up."""
     require(x.dtype == np.float32 and x.size > 0, "its input is empty, or not of float32, whose range the slopes need")
-    is_large = x.size > LONG_AXIS and 2 <= x.rank <= 4  # a compiler would merge its Reshapes into large Transposes
+    # A compiler would merge the Reshapes of a large tensor into Transposes. One line needs none of them.
+    is_large = x.size > max([LONG_AXIS, *x.shape]) and x.rank <= 4
     x = fenced_in_place(op, x) if is_large else x
-    image = reshape(op, x, [1, 1, *((1, x.size) if x.size <= LONG_AXIS else rectangle(x.size))])
+    image = reshape(op, x, [1, 1, *((1, x.size) if x.size <= max([LONG_AXIS, *x.shape]) else rectangle(x.size))])
     bands = []
     for first in range(0, len(slopes), grid.band):
         band = slice(first, first + grid.band)

@@ -87,6 +87,18 @@ def cut_upright(op: Builder, node: Node) -> list[Value] | None:
     return [reshape(op, new, old.shape) for new, old in zip(parts, node.outputs)]
 
 
+@rule("Slice", last_resort=True)
+def slice_as_split(op: Builder, node: Node) -> Value | None:
+    """One part of a Split along a long axis. Nothing reads the others."""
+    x = node.inputs[0]
+    if not _is_long(op, node) or (cut := _cut(node)) is None or x.shape[cut[0]] <= LONG_AXIS:
+        return None
+    axis, (kept,) = cut
+    require(len(kept) and (np.diff(kept) == 1).all(), "it is not one plain range")
+    sizes = int(kept[0]), len(kept), x.shape[axis] - int(kept[-1]) - 1
+    return op.Split(x, list(filter(None, sizes)), axis=axis)[sizes[0] > 0]
+
+
 @rule("Concat", last_resort=True)
 def concat_upright(op: Builder, node: Node) -> Value | None:
     """The same Concat, of views that have a long last axis as their height."""

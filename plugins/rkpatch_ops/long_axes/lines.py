@@ -51,7 +51,7 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
     """Cut the longest axis, transpose each part, and join the parts along that axis again."""
     (x,) = node.inputs
     perm = list(node.arg("perm", range(x.rank)[::-1]))
-    if not 2 <= x.rank <= 4 or x.size <= LONG_AXIS or op.needs_respelling(node):
+    if not 2 <= x.rank <= 4 or x.size <= LONGEST_TURNED_ROW or op.needs_respelling(node):
         return None
     axis = int(np.argmax(x.shape))
     over = x.shape[axis] / LONGEST_PART
@@ -59,8 +59,9 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
         for first, second in (sorted(perm[2:], key=x.shape.__getitem__, reverse=True), (2, 3)):
             if (pixels := x.shape[first] * x.shape[second] / LONGEST_PART) > 1:
                 axis, over = first if x.shape[first] >= pixels else second, pixels
-    if perm == [0, 1, 3, 2] and x.shape[3] > LONGEST_TURNED_ROW:
-        axis, over = 3, x.shape[3] / LONGEST_TURNED_ROW
+    if perm == [0, 1, 3, 2]:
+        axis = 2 + int(np.argmax(x.shape[2:]))
+        over = max(x.shape[3] / LONGEST_TURNED_ROW, x.shape[2] * x.shape[3] / LONGEST_PART)
     if over <= 1:
         return None
     require_finite(node, x)

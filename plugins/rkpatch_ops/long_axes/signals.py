@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from rkpatch import Builder, Node, Value, require, rule
-from rkpatch_ops.helpers.layout import join, narrow, reshape
+from rkpatch_ops.helpers.axes import around, reduced_axes
+from rkpatch_ops.helpers.layout import join, narrow, reshape, transpose
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.parts import LONGEST_PART, fenced_view, stretches
 from rkpatch_ops.helpers.sliding_window import Span, attributes, spans
@@ -56,6 +59,18 @@ def global_pool_by_stretches(op: Builder, node: Node) -> Value | None:
     if node.op == "GlobalAveragePool":
         parts = [part * ((stop - start) * len(parts) / column.shape[2]) for part, (start, stop) in zip(parts, spans_)]
     return reshape(op, op.call(node.op, op.Concat(*parts, axis=2)), node.output.shape)
+
+
+@rule("ReduceMean", "ReduceSum", last_resort=True)
+def long_mean_as_pool(op: Builder, node: Node) -> Value | None:
+    """A GlobalAveragePool of a view that has each line as a channel; for a sum, times the length."""
+    x, axes = node.inputs[0], reduced_axes(node)
+    if len(axes) != 1 or x.shape[axes[0]] <= LONG_AXIS or x.dtype != np.float32:
+        return None
+    outer, length, inner = around(x, axes[0])
+    lines = transpose(op, reshape(op, x, [outer, length, inner]), [0, 2, 1]) if inner > 1 else x
+    mean = op.GlobalAveragePool(reshape(op, lines, [1, outer * inner, length]))
+    return reshape(op, mean * float(length) if node.op == "ReduceSum" else mean, node.output.shape)
 
 
 @rule("Resize", last_resort=True)

@@ -9,6 +9,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, bounds, require, rule
 from rkpatch_ops.helpers.indexing import pick
 from rkpatch_ops.helpers.layout import join, narrow, reshape, resized
+from rkpatch_ops.helpers.sliding_window import attributes, spans
 
 MAX_COPIES = 16  # that one Concat is given
 
@@ -37,6 +38,19 @@ def pad_into_pool(op: Builder, node: Node, padded: Value, x: Value) -> Value:
     pad = padded.node
     require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
     return op.like(node, x, pads=_as_pool_pads(pad, node), count_include_pad=1)
+
+
+@rule("Conv(padded := Pad(x, ...), ...)")
+def pad_into_convolution(op: Builder, node: Node, padded: Value, x: Value) -> Value:
+    """Zeros around the image become pads of the Conv."""
+    pad, margins = padded.node, _margins(padded.node)
+    require(pad.arg("mode") == "constant" and not np.any(pad.arg("constant_value")), "it does not pad with zeros")
+    require(margins.min() >= 0 and not margins[:2].any(), "it crops, or pads the batch or the channels")
+    window = [
+        span._replace(before=span.before + before, after=span.after + after)
+        for span, (before, after) in zip(spans(node), margins[2:].tolist())
+    ]
+    return op.like(node, x, **attributes(window))
 
 
 @rule("MaxPool(padded := Pad(x, ...))")

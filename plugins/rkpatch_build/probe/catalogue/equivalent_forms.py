@@ -77,6 +77,9 @@ def _neighbours() -> Iterator[Probe]:
         padded = example(f"t = Pad(x, p) y = {op}<kernel_shape=[3,3]>(t)", p=[0, 0, 1, 1] * 2)
         article = "an" if op.startswith("A") else "a"
         yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
+    padded = example("a = Tanh(x) t = Pad(a, p) y = Conv(t, w)", p=[0, 0, 0, 0, 0, 0, 1, 1], w=(8, 16, 3, 3))
+    when = "y.readers == ['Conv'] and mode == 'constant' and x.shape[:2] == y.shape[:2] and x.rank == 4"
+    yield form("Pad", when, "of an image before a Conv", padded)
     joined = example("t = LpNormalization<axis=1>(x) y = Concat<axis=1>(t, x)")
     yield form("LpNormalization", "len(y.readers) > 0", "before another node", joined)
     turned = example("t = MatMul(x, w) y = LogSoftmax<axis=-1>(t)", x="float[1,1,3,16]", w=(16, 40))

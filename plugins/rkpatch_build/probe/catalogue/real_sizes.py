@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,7 +22,8 @@ SIZES = "zip(x.shape, y.shape)"
 UPRIGHT = "(x.producer == 'Conv' and x.rank == 4 and x.shape[2] == max(x.shape))"
 # A compiler knows these two, and lays their tensors out in its own way.
 IN_BOX_HEAD = (
-    "inside('Softmax(Transpose(Reshape(_, _)))', 'Conv(Transpose(Softmax(_)), ...)') and max(x.shape) <= 16360"
+    "inside('Softmax(Transpose(Reshape(_, _)))', 'Conv(Transpose(Softmax(_)), ...)')"
+    " and max(x.shape) <= 16360 and 16 in x.shape"
 )
 ATTENDS = "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)')"
 
@@ -55,6 +57,10 @@ def _arithmetic() -> Iterator[Probe]:
         "with a fixed mask over more than 8192 scores",
         scores,
     )
+    one_head = "u = Where(c, t, k) p = Softmax(u) y = MatMul(p, v)"
+    scores = _between(one_head, (1, 1, 577, 577), c=np.tri(577, dtype=bool), k=-1e4, v="float[1,1,577,16]")
+    when = "y.rank == 4 and x.constant and x.size == y.size > 8192 and y.readers == ['Softmax']"
+    yield form("Where", when, "with a fixed mask over more than 8192 scores of one head", scores)
     scaled = _between("BatchNormalization(t, g, b, m, v)", (1, 4, WIDE), g=(4,), b=(4,), m=(4,), v=np.ones(4))
     yield form("BatchNormalization", f"{IS_WIDE} and x.producer != 'Conv'", "with a width above 16360", scaled)
 
@@ -76,6 +82,12 @@ def _cuts() -> Iterator[Probe]:
         is_cut += " and x.shape[axis] > 8192 + min(part.shape[axis] for part in outputs)" if op == "Split" else ""
         yield form(op, f"{given} and max(x.shape) > 16360", "with an axis above 16360", across, always_tried=True)
         yield form(op, f"{given} and {is_cut}", "along an axis above 8192", along, always_tried=True)
+    column = example(
+        "t = Conv<pads=[0,1,0,1]>(x, w) u = Slice(t, s, e, a) y = Tanh(u)",
+        x=f"float[1,8,{WIDE},1]", w=(8, 8, 1, 3), s=[0], e=[2000], a=[2],
+    )  # fmt: skip
+    when = "x.rank == 4 and (y.shape[2] - 1) // 8192 < (x.shape[2] - 1) // 8192"
+    yield form("Slice", when, "that leaves out a whole block of 8192 rows", column)
     # A compiler makes one Gather of these, along the long axis again.
     body = "r = Reshape(t, s) m = {} u = Reshape(m, flat) y = Conv(u, w)"
     tensors: dict[str, Any] = {"s": [1, 4, -1, 2], "flat": [1, 4, -1], "w": (4, 4, 3), "a": [0], "b": [1], "c": [3]}
@@ -99,6 +111,22 @@ def _cuts() -> Iterator[Probe]:
     merged = _between("u = Reshape(t, s) y = Conv(u, w)", (1, 9, 384, 384), s=[1, 9, -1], w=(4, 9, 3))
     when = f"{flat} and x.shape[1] % 8 and {PIXELS} > 130900 and x.shape[-1] != y.shape[-1]"
     yield form("Reshape", when, "of more than 130900 pixels, whose channels fill no whole group", merged)
+    yield from _wide_reshapes()
+
+
+def _wide_reshapes() -> Iterator[Probe]:
+    def reshaped(*shape: int) -> Example:
+        line = (1, 16, math.prod(shape) // 16)
+        return _between("u = Reshape(t, s) y = Conv(u, w)", line, s=list(shape), w=(8, shape[1], 1, 3))
+
+    rows = "any(z.rank == 4 and z.shape[2] > 1 and z.shape[3] > 16360 and {} for z in (x, y))"
+    words = "of rows wider than 16360, whose channels fill"
+    yield form("Reshape", rows.format("z.shape[1] % 8"), f"{words} no whole group", reshaped(1, 4, 4, WIDE))
+    yield form("Reshape", rows.format("z.shape[1] % 16 == 8"), f"{words} half a group", reshaped(1, 8, 2, WIDE))
+    for op, call in (("Reshape", "Reshape(c, s)"), ("Flatten", "Flatten(c)")):
+        line = example(f"c = Conv(x, v) u = {call} y = MatMul(u, w)", x=f"float[1,8,{LONG}]", v=(1, 8, 1), s=[1, -1], w=(LONG, 4))  # fmt: skip
+        when = "y.rank == 2 < x.rank and x.shape[-1] > 8192 and y.shape[1] > 8192"
+        yield form(op, f"{when} and any(op in ('MatMul', 'Gemm') for op in y.readers)", "of long lines for a product", line)
 
 
 def _pads() -> Iterator[Probe]:
@@ -225,8 +253,12 @@ def _reductions() -> Iterator[Probe]:
         yield form(
             op, when, "within planes of more than 8192 elements", _between(f"{op}(t, a)", (1, 8, 160, 160), a=[3])
         )
+        lines = _between(f"c = Conv(t, w) u = {op}(c, a) y = Mul(c, u)", (1, 21, WIDE), w=(21, 21, 1), a=[2])
+        yield form(op, "len(axes) == 1 and x.shape[axes[0]] > 8192", "along more than 8192 elements", lines)
         when = f"{one} == x.rank - 1 and max(x.shape[:-1]) > 16360"
         yield form(op, when, "of more than 16360 rows", _between(f"{op}(t, a)", (1, 2 * WIDE, 4), a=[2]))
+    sums = _between("CumSum(t, a)", (1, 9, 384, 192), a=2)
+    yield form("CumSum", f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192", "within large planes", sums)
 
 
 def _transposes() -> Iterator[Probe]:
@@ -248,6 +280,10 @@ def _transposes() -> Iterator[Probe]:
     others = turned(image, 0, 2, 3, 1), turned(image, 0, 3, 1, 2)
     when = f"{planes} and perm[1] != 1 and perm != [0, 2, 1, 3]"
     yield form("Transpose", when, "that moves the channels of more than 8192 pixels", *others)
+    swaps = f"perm == [0, 1, 3, 2] and {plain} and min(x.shape[2:]) > 1"
+    yield form("Transpose", f"{swaps} and x.shape[3] > 1024", "of rows longer than 1024", turned((1, 16, 3, 1600), 0, 1, 3, 2))
+    when = f"{swaps} and {PIXELS} > 8192 and max(x.shape[2:]) > 512 and min(x.shape[2:]) % 16"
+    yield form("Transpose", when, "of long, narrow planes of over 8192 pixels", turned((1, 8, 18, 875), 0, 1, 3, 2))
     frames = _between("r = Reshape(t, s) y = Conv(r, w)", (1, 25, 80, 80), s=[25, 1, 80, 80], w=(8, 1, 3, 3))
     when = (
         f"x.rank == 4 and x.shape[0] == 1 < x.shape[1] and y.shape == [x.shape[1], 1] + x.shape[2:] and {PIXELS} > 4096"
@@ -263,6 +299,8 @@ def _transposes() -> Iterator[Probe]:
 def _windows() -> Iterator[Probe]:
     taller = _between('Resize(t, "", s)', (1, 8, 2 * WIDE, 1), s=[1.0, 1.0, 2.0, 1.0])
     yield form("Resize", "x.rank == 4 and 8192 < x.shape[2] != y.shape[2]", "of a height above 8192", taller)
+    many = _between('Resize(t, "", s)', (1, LONG, 4), s=[1.0, 1.0, 2.0])
+    yield form("Resize", "x.rank > 2 and x.shape[1] > 8192", "with more than 8192 channels", many)
     for op in ("MaxPool", "AveragePool"):
         many = _between(f"{op}<kernel_shape=[3]>(t)", (1, LONG, 16))
         yield form(op, "x.shape[1] > 8192", "with more than 8192 channels", many)

@@ -52,6 +52,7 @@ def _convolutions() -> Iterator[Probe]:
     yield operator("Conv", _call("Conv", PICTURE, w=small))
     yield conv("x.rank == 3", "over one axis", "", LINE, (16, 16, 3))
     yield conv(IS_SAME, "with auto_pad", 'auto_pad="SAME_LOWER"', PICTURE, (16, 16, 2, 2))
+    yield conv(f"x.rank == 3 and {IS_SAME}", "over one axis, with auto_pad", 'auto_pad="SAME_UPPER"', LINE, (16, 16, 3))
     yield conv("not inputs[1].constant", "with computed weights", "", PICTURE, "float[8,16,3,3]")
     biased = _call("Conv", LINE, "group=16", w="float[16,1,4]", b="float[16]")
     yield _form(
