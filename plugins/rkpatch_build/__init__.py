@@ -37,7 +37,14 @@ from rkpatch_build.logs.diagnoses import (
     by_name,
     is_blocked,
 )
-from rkpatch_build.logs.log_parser import clean_log, last_error, last_exception, names_of, node_behind
+from rkpatch_build.logs.log_parser import (
+    clean_log,
+    last_error,
+    last_exception,
+    names_of,
+    node_behind,
+    without_particulars,
+)
 from rkpatch_build.logs.pattern_search import Facts
 from rkpatch_build.output.manifest import preparation_of
 from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
@@ -105,6 +112,7 @@ __all__ = [
     "unknown_errors",
     "usual_quantization",
     "wide_precision",
+    "without_particulars",
 ]
 
 

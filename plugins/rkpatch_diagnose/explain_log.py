@@ -27,6 +27,7 @@ from rkpatch_build import (
     all_diagnoses,
     last_error,
     last_exception,
+    without_particulars,
 )
 from rkpatch_cli.model_command import JsonFlag, PluginFlag
 
@@ -113,7 +114,7 @@ def _unknown_complaint(log: Log, matches: Sequence[Sighting], diagnoses: Sequenc
     """The last line that looks like an error and is not known. A runtime fails with such a line, and no exception."""
     known = {seen.line for seen in matches}
     lines = (line.strip() for number, line in enumerate(log.lines, 1) if number not in known)
-    complaints = {re.sub(r"\d+", "", line): line for line in lines if COMPLAINT.match(line[:400])}
+    complaints = {without_particulars(line): line for line in lines if COMPLAINT.match(line[:400])}
     latest = list(complaints.values())[::-1][:MAX_COMPLAINTS]
     return next((line[:400] for line in latest if not Log(line).diagnose_pasted(diagnoses)), "")
 

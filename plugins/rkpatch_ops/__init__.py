@@ -37,6 +37,7 @@ from rkpatch_ops.passes.constant_outputs import tie_constant_outputs
 from rkpatch_ops.passes.layout_chains import merge_moves
 from rkpatch_ops.reduction import argmax_topk, axis_layout, cumulative, reduce
 from rkpatch_ops.tensor import gather, padding, scatter, slicing, space_depth, transposes
+from rkpatch_ops.tiling.regions import tile_long_axes
 
 # Rules are tried in this order, so changing it can change a patched model.
 # Those that keep the operator as it is come first, and ONNX's own function bodies are the last resort.
@@ -57,4 +58,4 @@ def rkpatch_rules() -> list[rkpatch.Rule]:
 
 @rkpatch.hookimpl(trylast=True)  # once shapes are known
 def rkpatch_passes() -> list[rkpatch.Pass]:
-    return [keep_integers, masks.finite_masks, merge_moves, tie_constant_outputs, rescale_overflows]
+    return [keep_integers, masks.finite_masks, merge_moves, tile_long_axes, tie_constant_outputs, rescale_overflows]

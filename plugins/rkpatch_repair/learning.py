@@ -41,8 +41,10 @@ class Fault:
 def sample_for(graph: Graph, known: Sample) -> Sample:
     """The known arrays in the graph's own shapes and types, and noise for its other inputs."""
     fitting = (x for x in graph.inputs if x.name in known and np.size(known[x.name]) == x.size)
-    noise = Dataset(graph.inputs, Options(target="")).raw_noise()
-    return noise | {x.name: np.reshape(known[x.name], x.shape).astype(x.dtype) for x in fitting}
+    sample = {x.name: np.reshape(known[x.name], x.shape).astype(x.dtype) for x in fitting}
+    return (
+        sample if len(sample) == len(graph.inputs) else Dataset(graph.inputs, Options(target="")).raw_noise() | sample
+    )
 
 
 class Learner:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rkpatch import Graph, Progress
-from rkpatch_build import Bench, Problem
+from rkpatch_build import Bench, Problem, without_particulars
 from rkpatch_repair.pieces import Cutter, anonymous, bridged, weights_of
 
 SUSPECTS, RADII = 3, (0, 1, 2, 4, 8, 16)
@@ -78,10 +77,10 @@ class Shrinker:
         weights = weights_of(piece)
         if self.fail([blind := anonymous(piece, weights)], len(piece.nodes))[0]:
             return blind, []
-        if self.is_late or len(weights) > 2 * AT_ONCE:  # a copy of the piece for each would take too much memory
-            return anonymous(piece, []), weights
-        alone = self.fail([anonymous(piece, [name]) for name in weights], len(piece.nodes))
-        spare = list(itertools.compress(weights, alone))
+        size = -(-len(weights) // (2 * AT_ONCE))  # each try holds a copy of the piece, so many weights go in lots
+        lots = [] if self.is_late else [weights[start : start + size] for start in range(0, len(weights), size or 1)]
+        alone = self.fail([anonymous(piece, lot) for lot in lots], len(piece.nodes))
+        spare = [name for lot in itertools.compress(lots, alone) for name in lot]
         if not (spare and self.fail([anonymous(piece, spare)], len(piece.nodes))[0]):
             spare = []
         return anonymous(piece, spare), [name for name in weights if name not in spare]
@@ -117,5 +116,4 @@ class Shrinker:
 
 
 def kind_of(problem: Problem) -> str:
-    """A cause without its numbers and names, which change as the model shrinks."""
-    return re.sub(r"0x\w+|[\d.]+|'[^']*[\d/][^']*'", "", problem.cause)
+    return without_particulars(problem.cause)

@@ -100,6 +100,11 @@ class Diagnosis:
         return self.status in ("cpu", "wrong", HARMLESS) and not self.spoils
 
     @property
+    def is_local(self) -> bool:
+        """Whether a few nodes cause it, and not the settings or the dataset: then it has no advice of its own."""
+        return self.status != "refused" or self.advice in (REDUCE, WRITE_A_RULE)
+
+    @property
     def is_exact_error(self) -> bool:
         """Whether it names one cause of a failure."""
         return not (self.is_warning or self.is_vague or self.is_general)

@@ -17,6 +17,11 @@ def clean_log(output: bytes) -> str:
     return COLOURS.sub("", output.decode(errors="replace")).replace("\r", "\n")
 
 
+def without_particulars(message: str) -> str:
+    """A message without its numbers and quoted layer names, so that errors of one kind are equal."""
+    return re.sub(r"0x\w+|[\d.]+|'[^']*[\d/][^']*'", "", message)
+
+
 def last_line(log: str) -> str:
     return log.strip().rpartition("\n")[2]
 

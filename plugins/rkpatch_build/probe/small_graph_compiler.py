@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +60,10 @@ class Bench:
         `settings` are the compiler's, for each case.
         """
         with tempfile.TemporaryDirectory(prefix="rkpatch-") as scratch:
-            tasks = [self._task(*case, Path(scratch, str(i)), seconds, progress) for i, case in enumerate(cases)]
-            for index, own in enumerate(settings):
-                tasks[index] = replace(tasks[index], settings=settings_for(self.target, own))
+            tasks = [
+                self._task(*case, own, Path(scratch, str(index)), seconds, progress)
+                for index, (case, own) in enumerate(zip(cases, settings or [{}] * len(cases)))
+            ]
             results = (
                 list(map(self.backend.compile, tasks))
                 if self.in_full or not tasks
@@ -76,7 +77,15 @@ class Bench:
                         )
         return results
 
-    def _task(self, graph: Graph, sample: Sample, folder: Path, seconds: float, progress: Progress) -> Task:
+    def _task(
+        self,
+        graph: Graph,
+        sample: Sample,
+        settings: Mapping[str, Any],
+        folder: Path,
+        seconds: float,
+        progress: Progress,
+    ) -> Task:
         rkpatch.save(graph, model := folder / "model.onnx")
         files = [folder / f"input{position}.npy" for position in range(len(graph.inputs))]
         for path, value in zip(files, graph.inputs):
@@ -93,7 +102,7 @@ class Bench:
             log=folder / "log",
             seconds=seconds,
             progress=progress,
-            settings=settings_for(self.target, {}),
+            settings=settings_for(self.target, settings),
             diagnoses=self.diagnoses,
             is_probe=self.is_probe,
             is_prequantized=is_quantized(self.precision) and self._has_own_scales(graph),

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rkpatch_build.backend.interface import Problem, Task
-from rkpatch_build.logs.diagnoses import OUT_OF_MEMORY, REDUCE, WRITE_A_RULE, Diagnosis, Log
-from rkpatch_build.logs.log_parser import last_error
+from rkpatch_build.logs.diagnoses import OUT_OF_MEMORY, REDUCE, Diagnosis, Log
+from rkpatch_build.logs.log_parser import last_error, without_particulars
 
 MOST_KINDS, MOST_SHOWN = 200, 10  # of error lines
 
@@ -57,7 +57,7 @@ def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
             match.diagnosis.advice,
             " or ".join(match.nodes(task.graph, task.target)[:3]),
             match.diagnosis.status,
-            is_local=match.diagnosis.advice in (REDUCE, WRITE_A_RULE) or match.diagnosis.status != "refused",
+            is_local=match.diagnosis.is_local,
         )
         for match in matches
     ]
@@ -69,7 +69,7 @@ def problems_in(ended: Exit, task: Task, has_failed: bool) -> list[Problem]:
 
 def unknown_errors(log: str, error_line: str, diagnoses: Sequence[Diagnosis]) -> list[str]:
     """A warning for each kind of line that has the pattern `error_line`, and that no diagnosis knows."""
-    kinds = {re.sub(r"0x\w+|\d+", "", line): line for line in re.findall(error_line, log, re.MULTILINE)}
+    kinds = {without_particulars(line): line for line in re.findall(error_line, log, re.MULTILINE)}
     unknown = (line for line in itertools.islice(kinds.values(), MOST_KINDS) if not Log(line).diagnose(diagnoses))
     return [
         f"The compiler logged an error that rkpatch does not know, so test the file on the board: {line.strip()[:300]}"

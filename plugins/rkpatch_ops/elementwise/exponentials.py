@@ -43,10 +43,16 @@ def softmax_in_parts(op: Builder, node: Node) -> Value | None:
     x, axes = node.inputs[0], along(node)
     # A longer softmax in parts is dozens of layers.
     require(math.prod(x.shape[axis] for axis in axes) <= LONG_AXIS, f"its rows are longer than {LONG_AXIS}")
+    return written_out_softmax(op, node)
+
+
+def written_out_softmax(op: Builder, node: Node) -> Value:
+    x, axes = node.inputs[0], along(node)
     shifted = x - op.ReduceMax(x, axes)
     powers = op.Exp(shifted)
     total = op.ReduceSum(powers, axes)
-    return powers / total if node.op == "Softmax" else shifted - op.Log(total)
+    # The Clip changes nothing. It proves the range, which a chip without Log needs.
+    return powers / total if node.op == "Softmax" else shifted - op.Log(op.Clip(total, 1, x.size // total.size))
 
 
 @rule("Exp", needs_float=True)

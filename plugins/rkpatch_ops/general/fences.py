@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rkpatch import RESHAPES, Builder, InvalidNode, Node, Value, bounds, require, rule
+from rkpatch import RESHAPES, Builder, InvalidNode, Node, Value, rule
 from rkpatch_ops.helpers.parts import fenced_in_place
 
 
@@ -16,8 +16,6 @@ def fenced_operand(op: Builder, node: Node) -> list[Value] | Value | None:
         return None
     if node.schema is None or node.bodies or op.needs_respelling(node) or _is_fenced(x):
         return None
-    is_line = x.rank < 4 or 1 in x.shape[2:]
-    require(is_line or not bounds(x).may_be_infinite, f"{x.name} may be infinite, which the Conv would spread")
     try:
         return op.like(node, fenced_in_place(op, x))
     except InvalidNode:  # exporters write some forms that only ONNX Runtime takes

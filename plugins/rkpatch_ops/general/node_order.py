@@ -19,7 +19,10 @@ EXPECTATIONS = (f"mean := Conv({SHARES}, ...)", f"mean := Conv(Transpose({SHARES
 DECODED = [f"boxes := Reshape({inner}, _)" for inner in EXPECTATIONS]
 
 
-@rule(*(f"{cut}({boxes}, ...)" for boxes in DECODED for cut in ("Slice", "Split")), *(f"Reshape({inner}, _)" for inner in EXPECTATIONS))
+@rule(
+    *(f"{cut}({boxes}, ...)" for boxes in DECODED for cut in ("Slice", "Split")),
+    *(f"Reshape({inner}, _)" for inner in EXPECTATIONS),
+)
 def box_sides_apart(
     op: Builder, node: Node, x: Value, bins: Value, shares: Value, mean: Value, boxes: Value | None = None
 ) -> list[Value]:
@@ -28,7 +31,9 @@ def box_sides_apart(
     The anchors are reshaped to two axes for this, because some layers fail on rows of more than 8192.
     """
     axis, ranges = _ranges(node) if boxes else (1, [(0, bins.shape[1])])
-    require(axis == 1 and _is_box_head(boxes or node.output, bins, shares, mean), "it is not the expected value of bins")
+    require(
+        axis == 1 and _is_box_head(boxes or node.output, bins, shares, mean), "it is not the expected value of bins"
+    )
     require_finite(node, x)
     batch, sides, count, anchors = bins.shape
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []

@@ -12,15 +12,18 @@ from rkpatch_ops.helpers.infinities import require_finite
 from rkpatch_ops.helpers.layout import join, reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.parts import (
+    ALIGNMENT,
     LONGEST_PART,
     MAX_BATCH,
     cut_up,
     fenced,
     fenced_in_place,
     fenced_view,
+    stretches,
 )
 
 LONGEST_TURNED_ROW = 1000  # each of its elements takes a group of 8 in a register
+LONGEST_ODD_ROW = 100  # a compiler turns a longer one only in equal parts
 
 
 @rule("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", last_resort=True)
@@ -62,10 +65,13 @@ def transpose_in_parts(op: Builder, node: Node) -> Value | None:
     if perm == [0, 1, 3, 2]:
         axis = 2 + int(np.argmax(x.shape[2:]))
         over = max(x.shape[3] / LONGEST_TURNED_ROW, x.shape[2] * x.shape[3] / LONGEST_PART)
-    if over <= 1:
+    sizes = [stop - start for start, stop in stretches(x.shape[axis], max(int(x.shape[axis] / over), 1))]
+    if perm == [0, 1, 3, 2] and sizes[-1] % 2 and sizes[-1] > LONGEST_ODD_ROW:
+        sizes[-1:] = sizes[-1] - sizes[-1] % ALIGNMENT, sizes[-1] % ALIGNMENT
+    if len(sizes) == 1:
         return None
     require_finite(node, x)
-    parts = cut_up(op, x, axis, max(int(x.shape[axis] / over), 1))
+    parts = op.Split(x, sizes, axis=axis)
     turned = [fenced_in_place(op, op.Transpose(fenced_in_place(op, part), perm=perm)) for part in parts]
     return join(op, turned, perm.index(axis))
 

@@ -11,6 +11,7 @@ import numpy as np
 from rkpatch import Builder, Node, Value, require, rule
 from rkpatch_ops.helpers.axes import along, rectangle, reduced_axes
 from rkpatch_ops.helpers.layout import reshape
+from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.numeric import FLOAT16_TINY, cast, uniform
 from rkpatch_ops.helpers.sigmoid_sums import ROUGH, inverse_power
 
@@ -126,7 +127,8 @@ def group_normalization(op: Builder, node: Node) -> Value:
     """An InstanceNormalization with a channel for each group. Opset 18 scales each group, and 21 each channel."""
     x, scale, bias = node.inputs
     (batch, channels, *space), groups = x.shape, node.arg("num_groups")
-    grouped = reshape(op, x, [batch, groups, channels // groups * math.prod(space[:-1]), math.prod(space[-1:])])
+    plane = channels // groups * math.prod(space[:-1]), math.prod(space[-1:])
+    grouped = reshape(op, x, [batch, groups, *(rectangle(math.prod(plane)) if plane[1] > LONG_AXIS else plane)])
     if scale.size == groups:
         return reshape(op, op.InstanceNormalization(grouped, scale, bias, epsilon=node.arg("epsilon")), x.shape)
     normal = op.InstanceNormalization(grouped, np.ones(groups), np.zeros(groups), epsilon=node.arg("epsilon"))

@@ -17,7 +17,7 @@ MAX_COPIES = 16  # that one Concat is given
 @rule("Pad")
 def pad_every_axis(op: Builder, node: Node) -> Value | None:
     """The same Pad without `axes`: the other axes are padded by 0."""
-    return _pad(op, node, node.inputs[0], _margins(node)) if node.input("axes") else None
+    return padded_like(op, node, node.inputs[0], _margins(node)) if node.input("axes") else None
 
 
 @rule("Pad")
@@ -29,7 +29,7 @@ def crop_before_pad(op: Builder, node: Node) -> Value | None:
     for axis, (start, end) in enumerate(np.maximum(-margins, 0).tolist()):
         require(start + end < x.shape[axis], "it crops a whole axis away")
         x = narrow(op, x, axis, start, x.shape[axis] - end)
-    return _pad(op, node, x, np.maximum(margins, 0))
+    return padded_like(op, node, x, np.maximum(margins, 0))
 
 
 @rule("AveragePool(padded := Pad(x, ...))")
@@ -83,7 +83,7 @@ def pad_as_picture(op: Builder, node: Node) -> Value | None:
     first = max(x.rank - 2, min(padded[0], 1))  # an unpadded batch keeps its own axis
     outer, inner = x.shape[:first], [1, *x.shape[first:]][-2:]
     image = reshape(op, x, [math.prod(outer[:1]), math.prod(outer[1:]), *inner])
-    y = _pad(op, node, image, np.pad(margins[first:], [(4 - x.rank + first, 0), (0, 0)]))
+    y = padded_like(op, node, image, np.pad(margins[first:], [(4 - x.rank + first, 0), (0, 0)]))
     return reshape(op, y, node.output.shape)
 
 
@@ -122,7 +122,8 @@ def _filler(op: Builder, node: Node) -> Value:
     return node.input("constant_value") or op.constant(node.attrs.get("value", 0), node.inputs[0].dtype)
 
 
-def _pad(op: Builder, node: Node, x: Value, margins: np.ndarray) -> Value:
+def padded_like(op: Builder, node: Node, x: Value, margins: np.ndarray) -> Value:
+    """x with other margins, filled as the Pad `node` fills its own."""
     is_filled = node.input("constant_value") or node.attrs.get("value")
     filler = _filler(op, node) if is_filled else None
     return op.Pad(x, margins.T.ravel(), filler, mode=node.arg("mode")) if margins.any() else x

@@ -18,6 +18,8 @@ def test_box_sides(order, batch, first, anchors):
     shapes = {"bins": [batch, 4, 16, -1], "sides": [batch, 4, -1], "parts": [first, 4 - first]}
     model = make_model(text, w=(1, 16, 1, 1), **shapes)
     check_rule(node_order.box_sides_apart, model)
+    whole = f"(float[{batch},64,{anchors}] x) => (float[{batch},4,{anchors}] d) {text[text.index('{') : text.index('a, b =')]} }}"
+    check_rule(node_order.box_sides_apart, make_model(whole, w=(1, 16, 1, 1), **shapes))
     wide = make_model(text.replace("Conv(", "Conv<pads=[1,1,1,1]>("), w=(1, 16, 3, 3), **shapes)
     check_declines(node_order.box_sides_apart, wide, "not the expected value")
 

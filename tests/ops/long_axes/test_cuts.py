@@ -56,3 +56,10 @@ def test_reshape(before, after):
     holds(rules.reshape_in_whole_groups, "Reshape(x, S)", x=noise(*before), S=after)
     declines(rules.reshape_in_whole_groups, "Reshape(x, S)", x=noise(*before), S=[1, 1, -1])
     declines(rules.reshape_in_whole_groups, "Reshape(x, S)", "whole groups", x=noise(1, 16, 32, 32), S=[1, 16, -1])
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 100), (5, 8200), (100, 9000)])
+def test_slice_as_split(start, stop):
+    call, ends = "Slice(x, S, E, A, P)", {"S": [start], "E": [stop], "A": [2], "x": noise(1, 2, 8209)}
+    assert holds(rules.slice_as_split, call, P=[1], **ends) == ["Split"]
+    declines(rules.slice_as_split, call, "plain range", P=[2], **ends)

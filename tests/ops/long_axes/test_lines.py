@@ -36,7 +36,7 @@ def test_transposes(shape):
                 holds(rules.transpose_in_parts, f"Transpose<perm={list(perm)}>(x)", x=noise(*shape)).count("Transpose")
                 > 1
             )
-    declines(rules.transpose_in_parts, "Transpose<perm=[0,1,3,2]>(x)", x=noise(1, 3, 100, 99))
+    declines(rules.transpose_in_parts, "Transpose<perm=[0,1,3,2]>(x)", x=noise(1, 3, 80, 99))
 
 
 @pytest.mark.parametrize(
@@ -55,3 +55,8 @@ def test_lines_decline():
     declines(rules.lines_in_parts, "Softmax(x)", x=noise(1, 4, LONG))
     declines(rules.lines_in_parts, "ReduceSum(x, A)", x=noise(1, LONG, 4), A=[1, 2])
     declines(rules.lines_in_parts, "MatMul(x, z)", x=noise(1, LONG, 4), z=noise(4, 4))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 3, 1600), (1, 2, 18, 413), (1, 1, 427, 18)])
+def test_long_or_odd_rows_are_turned_in_parts(shape):
+    assert holds(rules.transpose_in_parts, "Transpose<perm=[0,1,3,2]>(x)", x=noise(*shape)).count("Transpose") == 2

@@ -46,3 +46,11 @@ def test_windows_decline():
         "hang over",
         x=noise(1, 2, LONG),
     )
+
+
+@pytest.mark.parametrize("kind", ["ReduceMean", "ReduceSum"])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 3, LONG), -1), ((1, LONG, 3), 1), ((2, LONG, 2, 2), 1)])
+def test_long_means(kind, shape, axis):
+    made = holds(rules.long_mean_as_pool, f"{kind}<keepdims=0>(x, A)", x=noise(*shape) + 1, A=[axis])
+    assert "GlobalAveragePool" in made
+    declines(rules.long_mean_as_pool, f"{kind}(x, A)", x=noise(*shape), A=[0])

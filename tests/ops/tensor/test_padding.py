@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphs.formulas import declines, holds, noise
 from graphs.windows import single
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.tensor import padding, space_depth
@@ -87,3 +88,11 @@ def test_pad_into_pool():
     check_declines(padding.pad_into_pool, pooled([0, 1, 1, 1] * 2), "channels")
     check_declines(padding.pad_into_pool, pooled([0, 0, 3, 1] * 2), "as long as")
     check_declines(padding.pad_into_pool, pooled([0, 0, 1, 1] * 2, attributes=", pads=[1,1,1,1]"), "of its own")
+
+
+@pytest.mark.parametrize("window", ["", "<pads=[1,0,2,1], strides=[2,1]>", '<auto_pad="SAME_UPPER", strides=[2,2]>'])
+def test_pad_into_convolution(window):
+    body, tensors = f"t = Pad(x, P, V) y = Conv{window}(t, W)", {"x": noise(1, 2, 6, 7), "W": noise(3, 2, 3, 2)}
+    assert holds(padding.pad_into_convolution, body, P=[0, 0, 1, 0, 0, 0, 2, 3], V=0.0, **tensors) == ["Conv"]
+    declines(padding.pad_into_convolution, body, "zeros", P=[0, 0, 1, 0, 0, 0, 2, 3], V=1.0, **tensors)
+    declines(padding.pad_into_convolution, body, "crops", P=[0, 0, -1, 0, 0, 0, 2, 3], V=0.0, **tensors)

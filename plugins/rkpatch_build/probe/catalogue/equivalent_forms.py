@@ -69,6 +69,9 @@ def _repeats() -> Iterator[Probe]:
     ):
         twice = "len(set(z for z in inputs if z)) < sum(1 for z in inputs if z)"
         yield form(op, twice, "with one tensor as two of its inputs", repeating)
+    doubled = example("c = Conv(x, w) r = Reshape(c, s) y = Concat<axis=1>(r, r)", w=(8, 16, 8, 8), s=[1, 8])
+    when = f"{twice} and x.producer in ('Reshape', 'Flatten', 'Squeeze', 'Unsqueeze') and x.rank < x.sources[0].rank"
+    yield form("Concat", when, "of one Reshape's result, twice", doubled)
 
 
 def _neighbours() -> Iterator[Probe]:
@@ -77,6 +80,9 @@ def _neighbours() -> Iterator[Probe]:
         padded = example(f"t = Pad(x, p) y = {op}<kernel_shape=[3,3]>(t)", p=[0, 0, 1, 1] * 2)
         article = "an" if op.startswith("A") else "a"
         yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
+    vector = example("m = MatMul(x, w) t = Pad(m, p) y = Tanh(t)", x="float[1,1,16]", w=(16, 100), p=[0] * 5 + [2])
+    when = "x.rank == 3 and y.size == y.shape[2] and x.producer and x.producer not in ('Conv', 'ConvTranspose')"
+    yield form("Pad", when, "of a computed vector in three axes", vector)
     padded = example("a = Tanh(x) t = Pad(a, p) y = Conv(t, w)", p=[0, 0, 0, 0, 0, 0, 1, 1], w=(8, 16, 3, 3))
     when = "y.readers == ['Conv'] and mode == 'constant' and x.shape[:2] == y.shape[:2] and x.rank == 4"
     yield form("Pad", when, "of an image before a Conv", padded)

@@ -124,9 +124,12 @@ def _wide_reshapes() -> Iterator[Probe]:
     yield form("Reshape", rows.format("z.shape[1] % 8"), f"{words} no whole group", reshaped(1, 4, 4, WIDE))
     yield form("Reshape", rows.format("z.shape[1] % 16 == 8"), f"{words} half a group", reshaped(1, 8, 2, WIDE))
     for op, call in (("Reshape", "Reshape(c, s)"), ("Flatten", "Flatten(c)")):
-        line = example(f"c = Conv(x, v) u = {call} y = MatMul(u, w)", x=f"float[1,8,{LONG}]", v=(1, 8, 1), s=[1, -1], w=(LONG, 4))  # fmt: skip
+        tensors: dict[str, Any] = {"x": f"float[1,8,{LONG}]", "v": (1, 8, 1), "s": [1, -1], "w": (LONG, 4)}
+        line = example(f"c = Conv(x, v) u = {call} y = MatMul(u, w)", **tensors)
         when = "y.rank == 2 < x.rank and x.shape[-1] > 8192 and y.shape[1] > 8192"
-        yield form(op, f"{when} and any(op in ('MatMul', 'Gemm') for op in y.readers)", "of long lines for a product", line)
+        yield form(
+            op, f"{when} and any(op in ('MatMul', 'Gemm') for op in y.readers)", "of long lines for a product", line
+        )
 
 
 def _pads() -> Iterator[Probe]:
@@ -257,7 +260,7 @@ def _reductions() -> Iterator[Probe]:
         yield form(op, "len(axes) == 1 and x.shape[axes[0]] > 8192", "along more than 8192 elements", lines)
         when = f"{one} == x.rank - 1 and max(x.shape[:-1]) > 16360"
         yield form(op, when, "of more than 16360 rows", _between(f"{op}(t, a)", (1, 2 * WIDE, 4), a=[2]))
-    sums = _between("CumSum(t, a)", (1, 9, 384, 192), a=2)
+    sums = _between("c = Conv(t, w) y = CumSum(c, a)", (1, 9, 384, 192), w=(9, 9, 1, 1), a=2)
     yield form("CumSum", f"x.rank == 4 and axis % 4 > 1 and {PIXELS} > 8192", "within large planes", sums)
 
 
@@ -281,9 +284,12 @@ def _transposes() -> Iterator[Probe]:
     when = f"{planes} and perm[1] != 1 and perm != [0, 2, 1, 3]"
     yield form("Transpose", when, "that moves the channels of more than 8192 pixels", *others)
     swaps = f"perm == [0, 1, 3, 2] and {plain} and min(x.shape[2:]) > 1"
-    yield form("Transpose", f"{swaps} and x.shape[3] > 1024", "of rows longer than 1024", turned((1, 16, 3, 1600), 0, 1, 3, 2))
-    when = f"{swaps} and {PIXELS} > 8192 and max(x.shape[2:]) > 512 and min(x.shape[2:]) % 16"
-    yield form("Transpose", when, "of long, narrow planes of over 8192 pixels", turned((1, 8, 18, 875), 0, 1, 3, 2))
+    yield form(
+        "Transpose", f"{swaps} and x.shape[3] > 1024", "of rows longer than 1024", turned((1, 16, 3, 1600), 0, 1, 3, 2)
+    )
+    when = f"{swaps} and max(x.shape[2:]) > 100 and max(x.shape[2:]) % 2"
+    when += " and min(x.shape[2:]) > 16 and min(x.shape[2:]) % 16"
+    yield form("Transpose", when, "of planes with a long, odd side", turned((1, 8, 18, 413), 0, 1, 3, 2))
     frames = _between("r = Reshape(t, s) y = Conv(r, w)", (1, 25, 80, 80), s=[25, 1, 80, 80], w=(8, 1, 3, 3))
     when = (
         f"x.rank == 4 and x.shape[0] == 1 < x.shape[1] and y.shape == [x.shape[1], 1] + x.shape[2:] and {PIXELS} > 4096"
@@ -299,8 +305,20 @@ def _transposes() -> Iterator[Probe]:
 def _windows() -> Iterator[Probe]:
     taller = _between('Resize(t, "", s)', (1, 8, 2 * WIDE, 1), s=[1.0, 1.0, 2.0, 1.0])
     yield form("Resize", "x.rank == 4 and 8192 < x.shape[2] != y.shape[2]", "of a height above 8192", taller)
-    many = _between('Resize(t, "", s)', (1, LONG, 4), s=[1.0, 1.0, 2.0])
-    yield form("Resize", "x.rank > 2 and x.shape[1] > 8192", "with more than 8192 channels", many)
+    many = _between('Resize<mode="linear">(t, "", s)', (1, LONG, 4), s=[1.0, 1.0, 2.0])
+    yield form(
+        "Resize",
+        "mode == 'linear' and x.rank > 2 and x.shape[1] > 8192",
+        "in linear mode, with more than 8192 channels",
+        many,
+    )
+    wider = _between('Resize<nearest_mode="ceil">(t, "", s)', (1, 8, LONG), s=[1.0, 1.0, 2.0])
+    yield form(
+        "Resize",
+        "nearest_mode == 'ceil' and 8192 < x.shape[-1] != y.shape[-1]",
+        "that rounds up along a width above 8192",
+        wider,
+    )
     for op in ("MaxPool", "AveragePool"):
         many = _between(f"{op}<kernel_shape=[3]>(t)", (1, LONG, 16))
         yield form(op, "x.shape[1] > 8192", "with more than 8192 channels", many)

@@ -1,0 +1,1 @@
+"""Cut a long axis into tiles once, and keep it so from layer to layer."""
