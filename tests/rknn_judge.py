@@ -3,7 +3,8 @@
     python rknn_judge.py CHIP MODEL.onnx ...
 
 Beside each model lies MODEL.npz, with its inputs in order. This writes MODEL.log, MODEL.seconds and, if all goes well,
-MODEL.rknn and the simulator's outputs in MODEL.out.npz. For the RV1106 it calibrates on those inputs, and does not simulate.
+MODEL.rknn and the simulator's outputs in MODEL.out.npz. For the RV1106, or with JUDGE_INT8=1, it calibrates on those
+inputs and does not simulate.
 """
 
 import ctypes
@@ -22,7 +23,7 @@ def compile_and_simulate(chip, model):
     rknn = RKNN(verbose=True)
     rknn.config(target_platform=chip)
     inputs, dataset = list(np.load(model.with_suffix(".npz")).values()), None
-    if chip == "rv1106":  # it has no float16
+    if chip == "rv1106" or os.environ.get("JUDGE_INT8"):  # that chip has no float16
         files = [f"{model.stem}.{index}.npy" for index in range(len(inputs))]
         for name, array in zip(files, inputs):
             np.save(name, array)

@@ -19,7 +19,7 @@ from rkpatch.options.options import Options
 from rkpatch.plugin.plugin import hookspec
 from rkpatch.rewrite.records import Rewrite
 from rkpatch.rewrite.rules import Rule
-from rkpatch.target.findings import Check
+from rkpatch.target.findings import Check, Timer
 from rkpatch.target.target import Target
 from rkpatch.verify.model import Samples
 
@@ -52,6 +52,11 @@ def rkpatch_targets() -> Iterable[Target | Path]:
 @hookspec
 def rkpatch_checks(target: Target) -> Iterable[Check]:
     """Checks for what this target's tables cannot say: each is given a node, and yields findings."""
+
+
+@hookspec(firstresult=True)
+def rkpatch_timer(target: Target, precision: str) -> Timer | None:
+    """A function that estimates a node's milliseconds on this target. Without one, no rule `for_speed` is tried."""
 
 
 @hookspec
@@ -95,6 +100,11 @@ def rkpatch_prepare(graph: Graph, options: Options, prepare: Callable[[Graph, Op
 @hookspec(firstresult=True)
 def rkpatch_dataset(inputs: Sequence[Value], options: Options, progress: Callable[[str], None]) -> Samples | None:
     """The samples for these graph inputs: a `rkpatch.Dataset`."""
+
+
+@hookspec
+def rkpatch_simplified(job: Job) -> None:
+    """After the passes have first simplified the model, and before any rule."""
 
 
 @hookspec

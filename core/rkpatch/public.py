@@ -41,7 +41,7 @@ from rkpatch.runtime.execution import CannotRun, Sample, as_function, compute, r
 from rkpatch.runtime.ranges import measure_ranges
 from rkpatch.runtime.rounding_noise import Rounding
 from rkpatch.runtime.samples import noise
-from rkpatch.target.findings import Check, Finding, Severity
+from rkpatch.target.findings import Check, Finding, Severity, Timer
 from rkpatch.target.legality import Legality
 from rkpatch.target.precisions import is_quantized
 from rkpatch.target.target import Target

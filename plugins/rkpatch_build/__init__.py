@@ -47,7 +47,7 @@ from rkpatch_build.logs.log_parser import (
 )
 from rkpatch_build.logs.pattern_search import Facts
 from rkpatch_build.output.manifest import preparation_of
-from rkpatch_build.output.report import BuildReport, OutputAccuracy, Round
+from rkpatch_build.output.report import BuildReport, Built, OutputAccuracy, Round
 from rkpatch_build.pipeline.compilation import Attempt, Compilation, Hooks
 from rkpatch_build.pipeline.configuration import Configuration
 from rkpatch_build.pipeline.draft import Draft
@@ -69,6 +69,7 @@ __all__ = [
     "Backend",
     "Bench",
     "BuildReport",
+    "Built",
     "Compilation",
     "Compiled",
     "Configuration",

@@ -42,7 +42,7 @@ class Planner:
         samples, checking = _divide(judge.samples.calibration or judge.samples.trials)
         model = Quantized.calibrate(self._job.graph, Arithmetic.of(precision, compilation.backend), samples)
         self._trial = Trial(goal, *zip(*judge.examples(checking)))
-        self._costs = Costs.of(self._job.target) if compilation.mixes(precision) else None
+        self._costs = Costs(self._job.target) if compilation.mixes(precision) else None
         clips = compilation.backend.clips and self._job.options.algorithm in (None, "normal")
         clips &= not any(criterion.measure.needs_extremes for criterion in goal.criteria)
         self._tuner = Tuner(model, self._trial, kept, self._costs, clips, self._job.progress)

@@ -13,7 +13,7 @@ from rkpatch_build import REDUCE, Compilation, Compiled, OutputAccuracy, Problem
 from rkpatch_quantize.accuracy.holdout import TRIALS, is_held_out
 from rkpatch_quantize.accuracy.judge import Judge, OutputMismatch
 from rkpatch_quantize.faults import shortfalls
-from rkpatch_quantize.mixing.cost import compiled_cost
+from rkpatch_quantize.mixing.cost import Costs
 from rkpatch_quantize.planner import Plan
 
 STORED = ("int4", "int8", "uint8", "int16", "float16")  # the table has other types for indices and operands
@@ -25,6 +25,7 @@ COMFORTABLE = 0.9  # of the allowed loss. The measure is an estimate, so a narro
 class Outcome:
     plan: Plan
     compiled: Compiled
+    cost: float  # by the compiler's table
     accuracy: list[OutputAccuracy] = field(default_factory=list)
     shortfalls: list[str] = field(default_factory=list)
     is_comfortable: bool = False
@@ -39,10 +40,6 @@ class Outcome:
         return max((output.excess for output in self.accuracy), default=0)
 
     @property
-    def cost(self) -> float:
-        return compiled_cost(self.compiled.layers)
-
-    @property
     def rank(self) -> tuple[bool, bool, bool, float]:
         """The best outcome has the least."""
         cost = self.cost if self.is_comfortable else self.excess
@@ -53,7 +50,8 @@ def play(plan: Plan, compilation: Compilation, judges: Sequence[Judge], slack: f
     for judge in judges:
         judge.unload()
     compiled = compilation.run(plan.attempt, [judge.samples for judge in judges])
-    outcome, min_cosine = Outcome(plan, compiled), compilation.options.min_cosine
+    outcome = Outcome(plan, compiled, Costs(compilation.config.target).of_compiled(compiled.layers))
+    min_cosine = compilation.options.min_cosine
     if compiled.results:
         outcome.accuracy = _assess(judges, compiled, slack)
     if compiled.unquantized and not compiled.problems:

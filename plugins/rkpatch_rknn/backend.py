@@ -129,6 +129,7 @@ def _read(ended: Exit, task: Task) -> Compiled:
         if layer.device == "cpu" and not task.target.runs_on_cpu(layer.op):
             cause = f"{layer.op} falls back to the CPU, where {task.target.name}'s runtime has no kernel for it"
             compiled.problems.append(Problem(cause, WRITE_A_RULE, layer.name, is_local=True))
+    compiled.runtime_memory = log_parser.read_memory(ended.log)
     compiled.remedies = [{"disable_rules": [rule]} for rule in log_parser.applied_rules(ended.log)]
     if (analysis := task.folder / "analysis" / "error_analysis.txt").exists():
         compiled.layer_errors = log_parser.read_errors(analysis.read_text(errors="replace"), task.graph)

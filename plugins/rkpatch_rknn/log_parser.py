@@ -14,8 +14,9 @@ TABLE = "Network Layer Information Table"
 WEIGHTS_TABLE = "Const Tensor Information Table"
 WEIGHT = re.compile(r"\] (\d+) .*\| .* (0x\w+) *$", re.MULTILINE)
 LAYER = re.compile(
-    r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s.*?\s\d+/\d+/(\d+)\s.*?(\d+)\s+\w*:(.*?) *$", re.MULTILINE
+    r"\] (\d+)\s+(\S+)\s+(\S+)\s+(NPU|CPU|GPU)\s(.*?)\s\d+/\d+/(\d+)\s.*?(\d+)\s+\w*:(.*?) *$", re.MULTILINE
 )
+MEMORY = {"weights": "Weight", "tensors": "Internal"}
 NATIVE = re.compile(r"OutputOperator +(\S+) +\w+ +NC1HWC2 +\S+ +\(.*?(\d+)\)")
 IO_OPERATORS = ("InputOperator", "OutputOperator")
 ANALYSIS = re.compile(r"^\[(\w+)\] +(.+?) +(-?\d\.\d+) \|", re.MULTILINE)
@@ -47,10 +48,22 @@ def _read_table(log: str) -> list[Layer]:
     weights = Counter[str]()
     for number, size in WEIGHT.findall(table.partition(WEIGHTS_TABLE)[2]):
         weights[number] += int(size, 16)
-    return [
-        Layer(name, op, device.lower(), dtype.lower(), int(cycles), weights[number], int(kilobytes) * 1024)
-        for number, op, dtype, device, cycles, kilobytes, name in LAYER.findall(table)
-    ]
+    layers = []
+    for number, op, dtype, device, shapes, cycles, kilobytes, name in LAYER.findall(table):
+        inputs, outputs = map(_shapes, ["", "", *shapes.split()][-2:])
+        sizes = int(cycles), weights[number], int(kilobytes) * 1024
+        layers.append(Layer(name, op, device.lower(), dtype.lower(), *sizes, inputs, [*outputs, ()][0]))
+    return layers
+
+
+def _shapes(text: str) -> list[tuple[int, ...]]:
+    return [tuple(map(int, re.findall(r"\d+", shape))) for shape in re.findall(r"\([\d,]*\)", text)]
+
+
+def read_memory(log: str) -> dict[str, int]:
+    """The bytes that the runtime allocates. Of a dynamic model's shapes, the largest counts."""
+    found = {use: re.findall(rf"Total {word} Memory Size: ([\d.e+]+)KB", log) for use, word in MEMORY.items()}
+    return {use: round(1024 * max(map(float, sizes))) for use, sizes in found.items() if sizes}
 
 
 def read_errors(analysis: str, graph: Graph) -> list[LayerError]:

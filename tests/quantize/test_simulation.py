@@ -3,14 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rkpatch
 from quantizing import ACUITY, ROCKCHIP, quantized, samples_for, trial_of, uneven
 from rkpatch.testing import make_model
-from rkpatch_quantize.mixing.cost import MEMORY_CYCLES, Costs
+from rkpatch_quantize.mixing.cost import Costs
 from rkpatch_quantize.mixing.selection import Selector
 from rkpatch_quantize.mixing.sensitivity import rank_sites
 from rkpatch_quantize.simulation.arithmetic import Grid
 from support import session
 
+COSTS = Costs(rkpatch.Registry().target("rk3588"))
 MAP = "(float[1,4,6,6] x) => (float[1,4,6,6] y)"
 NORM = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Mul(d, d) v = ReduceMean<axes=[-1]>(p) e = Add(v, k) s = Sqrt(e) n = Div(d, s)"
 
@@ -54,7 +56,7 @@ def test_the_tensor_that_ruins_the_model_ranks_first():
 @pytest.mark.parametrize(("required", "wide"), [((), {"first", "second"}), (["tail2"], {"first", "second", "tail2"})])
 def test_only_the_layers_around_it_are_widened(required, wide):
     model, trial = quantized(uneven()), trial_of(uneven())
-    selector = Selector(model, trial, rank_sites(model, trial), Costs(MEMORY_CYCLES), model.layers_of(required))
+    selector = Selector(model, trial, rank_sites(model, trial), COSTS, model.layers_of(required))
     chosen = selector.cheapest(1)
     assert {layer.nodes[0].name for layer in chosen if layer.weights} == wide
     assert trial.excess(model, chosen) <= 1 < trial.excess(model)
@@ -63,5 +65,5 @@ def test_only_the_layers_around_it_are_widened(required, wide):
 def test_a_tensor_beyond_float16_is_not_widened():
     network = uneven(loudness=1e6)
     model, trial = quantized(network), trial_of(network)
-    chosen = Selector(model, trial, rank_sites(model, trial), Costs(MEMORY_CYCLES), ()).cheapest(1)
+    chosen = Selector(model, trial, rank_sites(model, trial), COSTS, ()).cheapest(1)
     assert not chosen & model.layers_of(["first", "second"])

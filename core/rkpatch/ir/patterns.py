@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
@@ -60,7 +61,7 @@ class Pattern:
         if self._tree is None:
             return Match((node,)) if self.text == ANY or (node.op, node.domain) == (self.text, self.domain) else None
         assert isinstance(self._tree, ast.Call)
-        return next(self._match_node(self._tree, node, Match()), None)
+        return next(self._match_node(self._tree, node, Match()), None) if node.op in _ops(self._tree) else None
 
     def _match_node(self, call: ast.Call, node: Node, found: Match) -> Iterator[Match]:
         if node.op not in _ops(call) or node.domain not in ("", self.domain):
@@ -101,8 +102,9 @@ class Pattern:
                     yield found
 
 
-def _ops(call: ast.Call) -> set[str]:
-    return {item.id for item in ast.walk(call.func) if isinstance(item, ast.Name)}
+@functools.cache
+def _ops(call: ast.Call) -> frozenset[str]:
+    return frozenset(item.id for item in ast.walk(call.func) if isinstance(item, ast.Name))
 
 
 def _is_term(term: ast.AST) -> bool:

@@ -57,9 +57,14 @@ class Draft:
         return self.judge.target
 
     @property
+    def precision(self) -> str:
+        """The one that the user named, or else the target's first."""
+        return self.options.precision or self.target.precisions[0]
+
+    @property
     def is_quantized(self) -> bool:
         """Whether the model is bound for an integer precision."""
-        return is_quantized(self.options.precision or self.target.precisions[0])
+        return is_quantized(self.precision)
 
 
 @dataclass

@@ -110,10 +110,13 @@ def _transform(job: Job, engine: Engine, baseline: Callable[[], Baseline]) -> li
         if not _until_settled([item for item in job.passes if item.stage is Stage.SIMPLIFY], run) and round_:
             break
         size_limits.check_sizes(job.graph)
-        found = found if round_ else obstacles.find(job.graph.nodes, job.judge)
-        if not (taken := apply_rules(job, engine, steps[-1] if steps else baseline().original, baseline().trials())):
+        if not round_:
+            found = obstacles.find(job.graph.nodes, job.judge)
+            job.plugins.hook.rkpatch_simplified(job=job)
+        fixes = engine.fixes
+        steps += apply_rules(job, engine, steps[-1] if steps else baseline().original, baseline().trials())
+        if engine.fixes == fixes:  # a faster form reveals no work for the passes
             break
-        steps += taken
     for item in sorted((item for item in job.passes if item.stage > Stage.SIMPLIFY), key=lambda item: item.stage):
         run(item)
 

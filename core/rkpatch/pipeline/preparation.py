@@ -61,7 +61,8 @@ def _draft(name: str, graph: Graph, options: Options, target: Target, registry: 
     report = Report("apply", name, target.name, target.toolkit_version)
     report.opset_before, report.opset_after, report.nodes_before = graph.opset, opset, len(graph.nodes)
     report.warnings += [f"In the profile of {target.name}, {typo}." for typo in target.typos()]
-    legality = Legality(target, opset, registry.checks(target, options.skip))
+    timer = registry.hook.rkpatch_timer(target=target, precision=options.precision or target.precisions[0])
+    legality = Legality(target, opset, registry.checks(target, options.skip), timer)
     return Draft(graph, options, legality, rules, passes, report, progress, registry, Stash())
 
 

@@ -38,6 +38,7 @@ RESULT_TYPES = {
     "rkpatch_read_profile": Target,
     "rkpatch_prepare": Job,
     "rkpatch_dataset": Samples,
+    "rkpatch_timer": Callable,
 }
 
 _in_use: ContextVar[Registry | None] = ContextVar("registry", default=None)

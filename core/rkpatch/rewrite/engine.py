@@ -1,4 +1,4 @@
-"""Walk over a graph, and rewrite each node that has a finding."""
+"""Walk over a graph, and rewrite each node that has a finding or a faster form."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from rkpatch.rewrite.journal import replace
 from rkpatch.rewrite.recorder import OnRewrite, Recorder
 from rkpatch.rewrite.rules import Rule
 from rkpatch.rewrite.search import Search
+from rkpatch.rewrite.speedup import Speedup
 from rkpatch.runtime.execution import Sample
 from rkpatch.runtime.samples import Trace
 from rkpatch.target.legality import Legality
@@ -41,8 +42,11 @@ class Engine:
         self.legality, self.rules, self._progress = legality, rules, progress
         self._recorder = recorder = Recorder(on_rewrite)
         self.rewrites, self.dropped, self.declines = recorder.rewrites, recorder.dropped, recorder.declines
-        self._guard = Guard(legality, rules, forced, allowed_inexact, is_quantized)
-        self._search = Search(legality, self._guard, recorder)
+        self._for_speed = [rule for rule in rules if rule.for_speed and legality.timer]
+        self._guard = Guard(legality, forced, allowed_inexact, is_quantized)
+        self._search = Search([rule for rule in rules if not rule.for_speed], legality, self._guard, recorder)
+        self._speedup = Speedup(legality, self._guard, recorder)
+        self.fixes = 0  # how many of the rewrites were not only for speed
         self._verdicts: dict[Hashable, Verdict] = {}
         self._to_force = [rule for rule in rules if rule.name in forced]
 
@@ -54,6 +58,10 @@ class Engine:
         count = len(self.rewrites)
         while self._to_force:
             self._sweep(graph, self._to_force.pop(0))
+        if self._for_speed:  # only once, and first, so that they never undo a fix
+            self._progress("Looking for faster forms")
+            self._speedup.run(graph, self._for_speed)
+            self._for_speed = []
         while self._sweep(graph):
             pass
         return len(self.rewrites) > count
@@ -73,6 +81,7 @@ class Engine:
             reasons = [finding.reason for finding in self.legality.findings(node)]
             if (reasons or forced) and (chain := self._search.rewrite(node, forced)):
                 self._recorder.accept(node, "; ".join(reasons) or "--force", chain)
+                self.fixes += 1
                 has_new_shapes |= any(value.is_static for value in unknown)
         if has_changed := len(self.rewrites) > count:
             graph.sort()

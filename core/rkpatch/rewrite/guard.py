@@ -15,7 +15,7 @@ import numpy as np
 from rkpatch.analysis.values import bounds
 from rkpatch.errors import Decline, require, summarize
 from rkpatch.ir.graph import Graph
-from rkpatch.ir.nodes import Node, Value, upstream
+from rkpatch.ir.nodes import Node, Value, downstream, upstream
 from rkpatch.ir.patterns import ANY, Match
 from rkpatch.opsets import inference
 from rkpatch.rewrite.builder import Builder
@@ -52,6 +52,7 @@ class Cycle(Exception):
 class Offer(NamedTuple):
     """A verified replacement that is not yet in the graph."""
 
+    match: Match  # with all the nodes that the rule has read past
     op: Builder
     results: list[Value | None]
     verdict: Verdict
@@ -64,12 +65,11 @@ class Guard:
     def __init__(
         self,
         legality: Legality,
-        rules: Sequence[Rule],
         forced: Collection[str],
         allowed_inexact: Collection[str],
         is_quantized: bool,
     ) -> None:
-        self.rules = rules  # without those that did not return
+        self._endless: set[Rule] = set()
         self._legality, self._is_quantized = legality, is_quantized
         self._allowed_inexact, self._asked_for = allowed_inexact, {*forced, *allowed_inexact}
 
@@ -93,11 +93,7 @@ class Guard:
         for value in touched:
             value.is_range_read = False
             bounds(value)  # more can be proved of a Softmax than of the nodes that will replace it
-        try:
-            results = attempt(rule, match, op)
-        except Endless:
-            self.rules = [other for other in self.rules if other is not rule]
-            raise Faulty(f"it loops: it did not return within {SECONDS} s") from None
+        results = self.attempt(rule, match, op)
         if step in stack or len(stack) >= MAX_DEPTH:
             op.discard()
             raise _loop(stack, stack.index(step) if step in stack else 0)
@@ -113,10 +109,20 @@ class Guard:
             raise Decline(f"it gains nothing: {again.reason}")
         is_fitted = any(value.is_range_read for value in touched)
         try:
-            return Offer(op, results, self._verify(rule, match, results, op, is_fitted), (*stack, step))
+            match = widened(match, results, op) if rule.for_speed else match
+            return Offer(match, op, results, self._verify(rule, match, results, op, is_fitted), (*stack, step))
         except (Decline, Faulty):
             op.discard()
             raise
+
+    def attempt(self, rule: Rule, match: Match, op: Builder) -> list[Value | None]:
+        """A rule that does not return is not run again."""
+        require(rule not in self._endless, "")
+        try:
+            return attempt(rule, match, op)
+        except Endless:
+            self._endless.add(rule)
+            raise Faulty(f"it loops: it did not return within {SECONDS} s") from None
 
     def _verify(
         self, rule: Rule, match: Match, results: Sequence[Value | None], op: Builder, is_fitted: bool
@@ -134,7 +140,7 @@ class Guard:
         else:
             return verdict
         # Bundled rules leave it to this check to find where their formula ends.
-        raise Decline(fault) if rule.bundled and is_at_an_edge else Faulty(fault)
+        raise Decline(fault) if rule.bundled and (is_at_an_edge or rule.for_speed) else Faulty(fault)
 
     def _fixes_nothing(self, root: Node, results: Sequence[Value | None], made: Sequence[Node]) -> bool:
         """Whether a rule made the same operator with the same findings. All rules would only be tried on it again."""
@@ -166,7 +172,9 @@ def attempt(rule: Rule, match: Match, op: Builder) -> list[Value | None]:
                 returned = rule(op, match.root, **match.names)
             if any((node.op, node.attrs, node.inputs) != tuple(state) for node, *state in before):
                 raise Faulty("it changed the node; a rule only returns new values")
-            return _results(returned, match, op)
+            results = _results(returned, match, op)
+            _check_reads(widened(match, results, op) if rule.for_speed else match, results, op)
+            return results
     except (Decline, Faulty):
         raise
     except inference.InvalidNode as error:
@@ -201,15 +209,32 @@ def _results(returned: Any, match: Match, op: Builder) -> list[Value | None]:
         elif old.is_static and new.is_static and old.shape != new.shape:
             raise Faulty(f"it gives the shape {list(new.shape)} for {list(old.shape)}")
         results.append(new)
-
-    visible = {value for node in match.nodes for value in (*node.reads, *node.writes)} - set(outputs)
-    made = set(op.nodes)
-    given = [value for value in results if value]
-    read = [*given, *(value for node in upstream(given, visible) if node in made for value in node.reads)]
-    for value in read:
-        if value not in visible and not value.is_constant and value.producer not in made:
-            raise Faulty(f"it reads {value.name}, which is not an input of the nodes that it matched")
     return results
+
+
+def widened(match: Match, results: Sequence[Value | None], op: Builder) -> Match:
+    """The match, with the nodes that lie between it and the earlier tensors which its replacement reads."""
+    sources = set(_sources(results, op))
+    between = downstream(upstream(match.root.writes, sources), sources)
+    return Match(tuple(dict.fromkeys([*match.nodes, *between])), match.names)
+
+
+def _sources(results: Sequence[Value | None], op: Builder) -> list[Value]:
+    """The graph's own computed values that a replacement starts from."""
+    made, values = set(op.nodes), [value for value in results if value]
+    for value in values:
+        if (node := value.producer) in made:
+            made.remove(node)
+            values += node.reads
+    own = {value for node in op.nodes for value in node.writes}
+    return [value for value in values if not value.is_constant and value not in own]
+
+
+def _check_reads(match: Match, results: Sequence[Value | None], op: Builder) -> None:
+    visible = {value for node in match.nodes for value in (*node.reads, *node.writes)} - set(match.root.outputs)
+    for value in _sources(results, op):
+        if value not in visible:
+            raise Faulty(f"it reads {value.name}, which is not an input of the nodes that it matched")
 
 
 @contextlib.contextmanager

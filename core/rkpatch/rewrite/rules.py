@@ -28,6 +28,7 @@ class Rule:
     needs_float: bool = False
     reference: Callable[..., Any] | None = None
     last_resort: bool = False
+    for_speed: bool = False
     plugin: str = ""  # these two are filled in when the rule is registered
     bundled: bool = False
 
@@ -66,6 +67,7 @@ def rule(
     needs_float: bool = False,
     reference: Callable[..., Any] | None = None,
     last_resort: bool = False,
+    for_speed: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function `(op, node, **names in the pattern)`.
 
@@ -78,13 +80,16 @@ def rule(
     taking quantization out, which the user must still accept. One that is exact but `needs_float` counts as inexact
     in a model to be quantized. So does a `last_resort` in any model: it adds so much work that it pays only against
     a blocker, and not against a layer on the CPU.
+
+    A rule `for_speed` fixes no problem. It is tried on each node, and kept where it clearly lowers the estimated time.
+    It may also read tensors from before its pattern, such as the inputs of a Concat's branches.
     """
     if not patterns or not all(isinstance(text, str) for text in patterns):
         raise TypeError('@rkpatch.rule needs the operator that it replaces, as in @rkpatch.rule("Softsign")')
     domains = [domain] if isinstance(domain, str) else domain
     parsed = tuple(Pattern(text, each) for each in domains for text in patterns)
     return lambda function: Rule(
-        function.__name__, function, parsed, tolerance, dequantizes, needs_float, reference, last_resort
+        function.__name__, function, parsed, tolerance, dequantizes, needs_float, reference, last_resort, for_speed
     )
 
 

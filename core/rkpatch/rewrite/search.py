@@ -41,7 +41,8 @@ class Search:
     first tries the route that was hard to find for the same layer of an earlier block.
     """
 
-    def __init__(self, legality: Legality, guard: Guard, recorder: Recorder) -> None:
+    def __init__(self, rules: Sequence[Rule], legality: Legality, guard: Guard, recorder: Recorder) -> None:
+        self._rules = rules
         self._legality, self._guard, self._recorder, self._journal = legality, guard, recorder, Journal()
         self._stuck: Choices = {}  # for the graph's own nodes, where no rule helped
         self._choices: Choices = {}  # for the nodes that rules make; without it, the search is exponential
@@ -133,7 +134,7 @@ class Search:
         return chain
 
     def _candidates(self, node: Node) -> list[Candidate]:
-        return [each for rule in self._guard.rules for each in _matches(rule, node)]
+        return [each for rule in self._rules for each in _matches(rule, node)]
 
     def _cheapest(self, node: Node, candidates: Sequence[Candidate], stack: Stack) -> Chain | None:
         """Apply the first chain that leaves no finding, or else the cheapest."""
@@ -187,7 +188,7 @@ class Search:
         return is_costly and not ((self._is_forced or all(self._stakes)) and self._legality.cost(match.nodes).blockers)
 
     def _follow(self, node: Node, route: Route, stack: Stack) -> Chain | None:
-        matches = _matches(route.rule, node) if node.is_linked and route.rule in self._guard.rules else []
+        matches = _matches(route.rule, node) if node.is_linked else []
         return self._try(matches[route.match], stack, route) if route.match < len(matches) else None
 
     def _try(self, candidate: Candidate, stack: Stack, route: Route | None = None) -> Chain | None:
@@ -213,7 +214,7 @@ class Search:
         rule, match, number = candidate
         around = neighbourhood(match.nodes)
         cost_before = self._legality.cost(around)
-        op, results, verdict, deeper = self._guard.offer(rule, match, stack, self._detour)
+        _, op, results, verdict, deeper = self._guard.offer(rule, match, stack, self._detour)
         log.debug("%s  %s gives %s", "  " * len(stack), rule.name, ", ".join(n.op for n in op.nodes) or "no node")
         replaced = [] if stack else detached(match.nodes)
         self._journal.replace(match.root, results, op)

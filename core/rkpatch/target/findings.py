@@ -29,6 +29,7 @@ class Finding:
 
 
 Check = Callable[[Node], Iterable[Finding]]  # yields the problems of a node
+Timer = Callable[[Node], float]  # estimates a node's milliseconds
 
 
 class Cost(NamedTuple):

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 
 from rkpatch.ir.nodes import Node
 from rkpatch.opsets.inference import is_miscounted
-from rkpatch.target.findings import Check, Cost, Finding, Severity
+from rkpatch.target.findings import Check, Cost, Finding, Severity, Timer
 from rkpatch.target.target import Target
 
 
 @dataclass(frozen=True)
 class Legality:
-    """Finds the problems that nodes have on a target."""
+    """Finds the problems that nodes have on a target, and how long they take there."""
 
     target: Target
     opset: int
     checks: Sequence[Check] = ()
+    timer: Timer | None = None
 
     def findings(self, node: Node) -> list[Finding]:
         checked = (finding for check in self.checks for finding in check(node))
@@ -25,6 +26,10 @@ class Legality:
 
     def cost(self, nodes: Iterable[Node]) -> Cost:
         return Cost.of(finding for node in nodes if node.is_linked for finding in self._chargeable(node))
+
+    def time(self, nodes: Iterable[Node]) -> float:
+        """Their estimated milliseconds, or 0 for a target that has no timer."""
+        return sum(self.timer(node) for node in nodes if node.is_linked) if self.timer else 0
 
     def _chargeable(self, node: Node) -> Iterable[Finding]:
         """A constant graph output comes from the model, so the rule that reveals it is not charged for it."""

@@ -131,6 +131,8 @@ class Layer:
     cycles: int = 0
     weight_bytes: int = 0
     read_bytes: int = 0
+    input_shapes: Sequence[Sequence[int]] = ()  # the first few, in the compiler's own layout
+    output_shape: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,7 @@ class Compiled:
     unquantized: Path | None = None  # the first trial's result before quantization, if the toolkit can give it
     layer_errors: list[LayerError] = field(default_factory=list)
     peak_bytes: int = 0
+    runtime_memory: dict[str, int] = field(default_factory=dict)  # the bytes that a board needs, by their use
     source: list[Path] = field(default_factory=list)  # files beside the model that compile to the same with no dataset
     settings: dict[str, Any] = field(default_factory=dict)  # the keywords that the compiler was configured with
     facts: dict[str, Any] = field(default_factory=dict)  # further keys for the manifest

@@ -41,6 +41,7 @@ def manifest(
         "states": job.report.extra.get("states", {}),
         "changes": job.report.interface,
         "compiler_settings": compiled.settings,
+        "runtime_memory": built.runtime_memory,
         "precision_shares": built.precision_shares,
         "kept_layers": built.raised,
         "rewrites": built.rewrites,

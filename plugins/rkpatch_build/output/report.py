@@ -80,6 +80,7 @@ class Built:
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     peak_memory_bytes: int = 0
+    runtime_memory: dict[str, int] = field(default_factory=dict)  # bytes by use, without the inputs and outputs
     layers: list[Layer] = field(default_factory=list)
     source: str | None = None  # the folder that compiles to the same file
     precision: str = ""
@@ -91,7 +92,7 @@ class Built:
 
     def take(self, compiled: Compiled) -> None:
         self.layers, self.problems = compiled.layers, list(compiled.problems)
-        self.peak_memory_bytes = compiled.peak_bytes
+        self.peak_memory_bytes, self.runtime_memory = compiled.peak_bytes, compiled.runtime_memory
         self.npu_layers = sum(layer.device == "npu" for layer in self.layers)
         self.cpu_layers = len(self.layers) - self.npu_layers
         self.cycles = sum(layer.cycles for layer in self.layers)
@@ -114,8 +115,9 @@ class Built:
             on_cpu = Counter(layer.op for layer in self.layers if layer.device != "npu")
             which = f" ({', '.join(f'{count} {op}' for op, count in on_cpu.items())})" if on_cpu else ""
             yield f"{self.bytes / 1e6:.2f} MB; {self.npu_layers} layers on the NPU, {self.cpu_layers} on the CPU{which}"
-        if self.cycles:
-            yield f"{self.cycles:,} cycles by the compiler's estimate"
+        if memory := self.runtime_memory:
+            uses = ", ".join(f"{size / 1e6:.2f} MB for {use}" for use, size in memory.items())
+            yield f"the runtime needs {sum(memory.values()) / 1e6:.2f} MB beside the inputs and outputs: {uses}"
         if self.raised:
             more = f", and {rest} more" if (rest := len(self.raised[MOST_LISTED:])) else ""
             yield f"kept in 16 bits: {', '.join(self.raised[:MOST_LISTED])}{more}"

@@ -119,5 +119,5 @@ class Hooks:
 
     @staticmethod
     @rkpatch.hookspec
-    def rkpatch_manifest(jobs: Sequence[Job], manifest: dict[str, Any]) -> None:
+    def rkpatch_manifest(jobs: Sequence[Job], built: Built, manifest: dict[str, Any]) -> None:
         """Add keys to the manifest of one file. That file has a job for each set of input shapes."""

@@ -186,7 +186,7 @@ def _compile_files(draft: Draft, log: Path) -> None:
             report.extra |= {"layer_errors": compiled.layer_errors, "layer_errors_from": "the vendor's simulator"}
         if compiled.file:
             facts = manifest(config.backend, planned.jobs, compiled, built, report)
-            config.registry.hook.rkpatch_manifest(jobs=planned.jobs, manifest=facts)
+            config.registry.hook.rkpatch_manifest(jobs=planned.jobs, built=built, manifest=facts)
             report.min_runtime_version = facts.get("min_runtime_version")
             draft.files.append(CompiledFile(compiled.file, built, facts, compiled.source))
         if built.problems and not config.partial:

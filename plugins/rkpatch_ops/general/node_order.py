@@ -16,13 +16,10 @@ from rkpatch_ops.helpers.layout import narrow, reshape
 # YOLO's heads turn 16 bins for each side of a box into their expected value; exporters write that in two orders.
 SHARES = "shares := Softmax(Transpose(bins := Reshape(x, _)))"
 EXPECTATIONS = (f"mean := Conv({SHARES}, ...)", f"mean := Conv(Transpose({SHARES}), ...)")
-DECODED = [f"boxes := Reshape({inner}, _)" for inner in EXPECTATIONS]
+DECODED = [f"Reshape({inner}, _)" for inner in EXPECTATIONS]
 
 
-@rule(
-    *(f"{cut}({boxes}, ...)" for boxes in DECODED for cut in ("Slice", "Split")),
-    *(f"Reshape({inner}, _)" for inner in EXPECTATIONS),
-)
+@rule(*(f"{cut}(boxes := {boxes}, ...)" for boxes in DECODED for cut in ("Slice", "Split")), *DECODED)
 def box_sides_apart(
     op: Builder, node: Node, x: Value, bins: Value, shares: Value, mean: Value, boxes: Value | None = None
 ) -> list[Value]:
@@ -31,9 +28,7 @@ def box_sides_apart(
     The anchors are reshaped to two axes for this, because some layers fail on rows of more than 8192.
     """
     axis, ranges = _ranges(node) if boxes else (1, [(0, bins.shape[1])])
-    require(
-        axis == 1 and _is_box_head(boxes or node.output, bins, shares, mean), "it is not the expected value of bins"
-    )
+    require(axis == 1 and is_box_head(boxes or node.output, bins, shares, mean), "it is not the expected value of bins")
     require_finite(node, x)
     batch, sides, count, anchors = bins.shape
     row, pieces = reshape(op, x, [batch, sides * count, 1, anchors]), []
@@ -44,7 +39,7 @@ def box_sides_apart(
     return pieces
 
 
-def _is_box_head(boxes: Value, bins: Value, shares: Value, mean: Value) -> bool:
+def is_box_head(boxes: Value, bins: Value, shares: Value, mean: Value) -> bool:
     """Whether the Softmax and the Conv both run over the bins of each side of each anchor's box."""
     if bins.rank != 4:
         return False

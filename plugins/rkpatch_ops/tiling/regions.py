@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import rkpatch
@@ -16,6 +17,7 @@ from rkpatch import (
     Node,
     Stage,
     StashKey,
+    Target,
     Value,
     graph_pass,
     require,
@@ -27,7 +29,8 @@ from rkpatch_ops.tiling.operators import Results, tiled
 from rkpatch_ops.tiling.tiles import long_axis
 
 IS_DONE = StashKey[bool]()  # the rules make long views of their own, which must stay whole
-KEEP_THE_LAYOUT = ELEMENTWISE | RESHAPES | {"Conv", "ConvTranspose"}
+KEEP_THE_LAYOUT = ELEMENTWISE | RESHAPES | {"Concat", "Conv", "ConvTranspose"}
+CLASSIFIERS = RESHAPES | {"MatMul", "Gemm", "Add", "Softmax"}
 
 
 @graph_pass(Stage.SIMPLIFY)
@@ -37,16 +40,10 @@ def tile_long_axes(job: Job) -> bool:
     A compiler puts Reshapes and Transposes of its own between layers, and those break on an axis above the
     profile's `longest_axis`. No limit on a single node can foresee them.
     """
-    longest = job.target.settings.get("longest_axis")
-    if not longest or job.stash.get(IS_DONE):
+    if "longest_axis" not in job.target.settings or job.stash.get(IS_DONE):
         return False
     job.stash[IS_DONE] = True
-    chosen = {
-        node
-        for region in _regions(job.graph.nodes)
-        if any(node.op not in KEEP_THE_LAYOUT and any(max(x.shape) > longest for x in _long(node)) for node in region)
-        for node in region
-    }
+    chosen = {node for region in _regions(job.graph.nodes) if _is_fragile(region, job.target) for node in region}
     if not sum(_tile(job.graph, node) for node in job.graph.nodes if node in chosen):
         return False
     job.graph.sort()
@@ -55,6 +52,19 @@ def tile_long_axes(job: Job) -> bool:
         if node.is_linked and node.origin in origins:
             _replace(job.graph, node, _fenced_border)
     return True
+
+
+def _is_fragile(region: Sequence[Node], target: Target) -> bool:
+    """The classes of a last layer have rules of their own, which cost less."""
+    length = max((max(x.shape) for node in region if node.op not in KEEP_THE_LAYOUT for x in _long(node)), default=0)
+    makes_classes = all(node.op in CLASSIFIERS for node in region) and any(map(_makes_columns, region))
+    return length > (
+        target.settings.get("most_classes", math.inf) if makes_classes else target.settings["longest_axis"]
+    )
+
+
+def _makes_columns(node: Node) -> bool:
+    return node.op in ("MatMul", "Gemm") and _long(node) == [node.output] and node.output.shape[-1] > LONG_AXIS
 
 
 def _long(node: Node) -> list[Value]:

@@ -1,37 +1,29 @@
-"""What a layer costs in 8 and in 16 bits. The figures are fitted to the layer tables of rknn-toolkit2."""
+"""What a layer costs in 8 and in 16 bits, by the model of time that `rkpatch_timing` has."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Collection, Sequence
 
-from rkpatch import RESHAPES, Target, Value
+from rkpatch import Target, Value
 from rkpatch_build import Layer as CompiledLayer
 from rkpatch_quantize.simulation.layers import Layer
-from rkpatch_quantize.simulation.weights import Weights, is_float
+from rkpatch_quantize.simulation.weights import is_float
+from rkpatch_timing import Rates, ShapeModel, Work, work_of_layer
 
-# The compiler counts cycles for convolutions alone. Any other layer takes about this long for each byte that it reads.
-CYCLES_PER_BYTE_READ = 0.21
-MEMORY_CYCLES = 0.0424  # on an RK3588
-LONGEST_STRIDE = 7  # a longer one is computed at a stride of 4, and thinned out
-
-
-def compiled_cost(layers: Sequence[CompiledLayer]) -> float:
-    """In cycles, from the compiler's own table."""
-    uncounted = (x for x in layers if not x.op.startswith(("Conv", "Gather")))  # a Gather lists its whole table
-    return sum(x.cycles for x in layers) + CYCLES_PER_BYTE_READ * sum(x.read_bytes for x in uncounted)
+# For a backend whose profile has no rates: they only need to make 16 bits dearer than 8.
+PLAIN_RATES = Rates(Work(cycle=1, byte=0.4), (32, 32, 64), (32, 16, 64), 0.05, None)
 
 
-@dataclass(frozen=True)
 class Costs:
-    """In cycles. `width` is the bytes of one element."""
+    """In nanoseconds. `width` is the bytes of one element."""
 
-    memory_cycles: float  # for each byte that a convolution moves
+    def __init__(self, target: Target) -> None:
+        self._rates = Rates.of(target) or PLAIN_RATES
+        self.of_layer = functools.cache(self._of_layer)
 
-    @classmethod
-    def of(cls, target: Target) -> Costs:
-        return cls(target.settings.get("memory_cycles", MEMORY_CYCLES))
+    def of_compiled(self, layers: Sequence[CompiledLayer]) -> float:
+        return self._rates.nanoseconds_for(Work.total(map(work_of_layer, layers)))
 
     def of_widening(self, layer: Layer) -> float:
         return max(self.of_layer(layer, 2) - self.of_layer(layer, 1), 0)
@@ -49,39 +41,7 @@ class Costs:
 
     def of_conversion(self, value: Value, width: int) -> float:
         """From that width to the other."""
-        return CYCLES_PER_BYTE_READ * width * _size([value])
+        return self._rates.nanoseconds_for(Work(byte=width * value.size, layer=1)) if is_float(value) else 0
 
-    def of_layer(self, layer: Layer, width: int) -> float:
-        first, read = layer.nodes[0], _size(layer.inputs)
-        if weights := layer.weights:
-            moved = width * (read + _size(layer.outputs) + weights.constant.size)
-            return max(self.memory_cycles * moved, _product_cycles(weights, width))
-        if first.op in ("GlobalAveragePool", "AveragePool", "ReduceMean") and len(layer.nodes) == 1:
-            return self.memory_cycles * width * read  # it becomes a convolution
-        if first.op == "Add" and any(_ends_a_product(value) for value in layer.inputs):
-            return self.memory_cycles * width * read / 2  # it joins the convolution
-        is_cancelled = first.op in RESHAPES or first.op in ("Transpose", "Split")  # about three in four are
-        return CYCLES_PER_BYTE_READ * width * read / (4 if is_cancelled else 1)
-
-
-def _product_cycles(weights: Weights, width: int) -> float:
-    node = weights.node
-    channels = node.output.shape[weights.channel_axis(node.output)]
-    places = -(-node.output.size // channels // 16) * 16
-    places *= math.prod(stride / 4 for stride in node.arg("strides", ()) if stride > LONGEST_STRIDE)
-    taps = math.prod(weights.constant.shape[2:])
-    depth = weights.constant.size // channels // taps
-    if depth == 1 and weights.groups > 1:
-        return places * taps * math.ceil(channels / 64)
-    return places * math.ceil(channels * width / 32) * max(taps * math.ceil(depth / 32), 4 / width)
-
-
-def _ends_a_product(value: Value) -> bool:
-    node = value.producer
-    if node and node.op == "Add":
-        node = next((x.producer for x in node.inputs if x.producer and x.producer.op == "MatMul"), None)
-    return node is not None and Weights.of(node) is not None and len(value.readers) == 1
-
-
-def _size(values: Iterable[Value]) -> int:
-    return sum(value.size for value in values if is_float(value))
+    def _of_layer(self, layer: Layer, width: int) -> float:
+        return self._rates.nanoseconds_for(Work.total(map(ShapeModel(self._rates, width).work, layer.nodes)))

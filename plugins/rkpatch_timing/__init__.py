@@ -1,0 +1,60 @@
+"""How long a model takes on the NPU: from the compiler's layer table, or from shapes alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import rkpatch
+from rkpatch import Job, Report, Section, StashKey, Target
+from rkpatch_build import Built
+from rkpatch_timing.compiled import work_of_layer
+from rkpatch_timing.estimate import Estimate, Time, from_shapes, from_table
+from rkpatch_timing.rates import Rates, Work
+from rkpatch_timing.shapes import ShapeModel
+
+__all__ = ["Estimate", "Rates", "ShapeModel", "Time", "Work", "work_of_layer"]
+
+BEFORE = StashKey[Estimate]()
+
+
+@rkpatch.hookimpl(trylast=True)
+def rkpatch_timer(target: Target, precision: str) -> ShapeModel | None:
+    rates = Rates.of(target)
+    return rates and ShapeModel(rates, 2 if precision.endswith("16") else 1)
+
+
+def _model(job: Job) -> ShapeModel | None:
+    return rkpatch_timer(job.target, job.precision)
+
+
+@rkpatch.hookimpl
+def rkpatch_simplified(job: Job) -> None:
+    if model := _model(job):
+        job.stash[BEFORE] = from_shapes(model, job)
+
+
+@rkpatch.hookimpl
+def rkpatch_fitted(job: Job) -> None:
+    job.report.extra |= {"time": None, "estimated_ms": None}
+    if (model := _model(job)) and job.report.ok and (after := from_shapes(model, job)).kinds:
+        job.report.extra |= {
+            "time": Time(job.precision, model.rates.error, job.stash[BEFORE], after),
+            "estimated_ms": after.ms,
+        }
+
+
+@rkpatch.hookimpl
+def rkpatch_manifest(jobs: Sequence[Job], built: Built, manifest: dict[str, Any]) -> None:
+    facts, rates = jobs[0].report.extra, Rates.of(jobs[0].target)
+    estimate = from_table(rates, built.layers) if rates and built.layers else Estimate(None, {}, {})
+    manifest |= {
+        "estimated_ms": estimate.ms,
+        "estimate_error": rates and rates.error,
+        "estimate_caveats": estimate.caveats,
+    }
+    if facts["time"] and estimate.kinds:
+        facts["time"].compiled, facts["estimated_ms"] = estimate, estimate.ms
+
+
+@rkpatch.hookimpl(trylast=True)
+def rkpatch_sections(report: Report) -> list[Section]:
+    return [Section("Time", list(time.lines()))] if (time := report.extra.get("time")) else []
