@@ -43,6 +43,7 @@ def write_page(report: Report, path: PathLike) -> None:
     text = environment.get_template("page.html").render(
         report=report,
         builds=builds,
+        time=report.extra.get("time"),
         left=terminal.grouped(left, lambda item: (item.why, item.advice)),
         rewrites=sorted(terminal.grouped(report.rewrites, lambda item: item.kind), key=len, reverse=True),
         is_compiled=built is not None,

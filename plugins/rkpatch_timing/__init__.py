@@ -19,23 +19,23 @@ BEFORE = StashKey[Estimate]()
 @rkpatch.hookimpl(trylast=True)
 def rkpatch_timer(target: Target, precision: str) -> ShapeModel | None:
     rates = Rates.of(target)
-    return rates and ShapeModel(rates, 2 if precision.endswith("16") else 1)
-
-
-def _model(job: Job) -> ShapeModel | None:
-    return rkpatch_timer(job.target, job.precision)
+    return ShapeModel(rates, 2 if precision.endswith("16") else 1) if rates else None
 
 
 @rkpatch.hookimpl
 def rkpatch_simplified(job: Job) -> None:
-    if model := _model(job):
+    if model := rkpatch_timer(job.target, job.precision):
         job.stash[BEFORE] = from_shapes(model, job)
 
 
 @rkpatch.hookimpl
 def rkpatch_fitted(job: Job) -> None:
     job.report.extra |= {"time": None, "estimated_ms": None}
-    if (model := _model(job)) and job.report.ok and (after := from_shapes(model, job)).kinds:
+    if (
+        (model := rkpatch_timer(job.target, job.precision))
+        and job.report.ok
+        and (after := from_shapes(model, job)).kinds
+    ):
         job.report.extra |= {
             "time": Time(job.precision, model.rates.error, job.stash[BEFORE], after),
             "estimated_ms": after.ms,

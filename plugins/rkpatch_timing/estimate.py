@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rkpatch import RESHAPES, Job, Node, Severity
@@ -13,7 +14,7 @@ from rkpatch_timing.compiled import work_of_layer
 from rkpatch_timing.rates import Rates, Work
 from rkpatch_timing.shapes import ShapeModel
 
-MOST_LAYERS, MOST_SHOWN = 12, 4  # in the JSON and the page; in a terminal
+MOST_LAYERS, MOST_SHOWN = 12, 3  # in the JSON and the page; in a terminal
 KINDS = {  # by a part of the operator's name, which compilers extend with what they fuse
     "attention": ("Attention",),
     "convolutions and products": ("Conv", "MatMul", "Gemm"),
@@ -44,19 +45,26 @@ class Estimate:
     @classmethod
     def of(cls, rates: Rates, rows: Iterable[tuple[str, str, Work]]) -> Estimate:
         """Each row has a layer's name, its kind and its work."""
-        kinds, layers = Counter[str](), Counter[str]()
+        kinds, layers = defaultdict[str, float](float), defaultdict[str, float](float)
         for name, kind, work in rows:
-            if ms := rates.nanoseconds_for(work) / 1e6:
-                kinds.update({kind: ms})  # type: ignore[dict-item]
-                layers.update({name: ms})  # type: ignore[dict-item]
-        total = kinds.total()
-        shares = [
-            {key: round(ms / total, 4) for key, ms in top}
-            for top in (kinds.most_common(), layers.most_common(MOST_LAYERS))
-        ]
-        unlike = [kind for kind, most in UNLIKE.items() if shares[0].get(kind, 0) > most]
-        caveats = [f"the networks of the fit spend far less in {kind}, so the error may be larger" for kind in unlike]
-        return cls(None, *shares) if rates.error is None else cls(float(f"{total:.3g}"), *shares, caveats)
+            kinds[kind] += rates.nanoseconds_for(work)
+            layers[name] += rates.nanoseconds_for(work)
+        estimate = cls(None, _shares(kinds), dict(itertools.islice(_shares(layers).items(), MOST_LAYERS)))
+        if rates.error is not None:
+            estimate.ms = float(f"{sum(kinds.values()) / 1e6:.3g}")
+            estimate.caveats = [
+                f"the networks of the fit spend far less time in {kind}, so the error may be larger"
+                for kind, most in UNLIKE.items()
+                if estimate.kinds.get(kind, 0) > most
+            ]
+        return estimate
+
+
+def _shares(times: Mapping[str, float]) -> dict[str, float]:
+    total = sum(times.values())
+    return {
+        key: round(times[key] / total, 4) for key in sorted(times, key=times.__getitem__, reverse=True) if times[key]
+    }
 
 
 @dataclass
@@ -69,18 +77,23 @@ class Time:
     after: Estimate  # from the shapes of the patched model
     compiled: Estimate | None = None  # from the compiler's table, for the first file
 
-    def lines(self) -> Iterator[str]:
-        best = self.compiled or self.after
+    @property
+    def best(self) -> Estimate:
+        return self.compiled or self.after
+
+    def summary(self) -> Iterator[str]:
         if self.error is None:
             yield "no times of this chip are published, so there is no estimate in milliseconds"
-        else:
-            if self.compiled:
-                yield f"about {best.ms:g} ms on one NPU core, from the compiler's table"
-            yield f"{self.before.ms:g} ms as it came and {self.after.ms:g} ms as patched, from shapes alone, in {self.precision}"
-            fitted = "the fit" if self.compiled else "`build`'s estimate"
-            yield f"never checked on a board; {fitted} is within {self.error:.0%} of published times that it has not seen"
-        yield from best.caveats
-        for title, shares in (("by kind", best.kinds), ("slowest", best.layers)):
+            return
+        if self.compiled:
+            yield f"about {self.compiled.ms:g} ms on one NPU core, from the compiler's table"
+        yield f"from shapes, in {self.precision}: {self.before.ms:g} ms as it came, {self.after.ms:g} ms as patched"
+        yield f"never checked on a board; from the compiler's table, it is within {self.error:.0%} of published times"
+        yield from self.best.caveats
+
+    def lines(self) -> Iterator[str]:
+        yield from self.summary()
+        for title, shares in (("by kind", self.best.kinds), ("slowest", self.best.layers)):
             yield f"{title}: " + ", ".join(f"{name} {share:.0%}" for name, share in list(shares.items())[:MOST_SHOWN])
 
 

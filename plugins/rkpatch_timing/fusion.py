@@ -106,9 +106,16 @@ def is_fused(activation: Activation) -> bool:
 
 
 def is_folded(node: Node) -> bool:
-    """Whether it is a scale or a shift that goes into the weights of the layer before it."""
-    source = source_of(x, [node]) if (x := scaled_operand(node)) else None
-    return bool(source and (has_weights(source) or source.op.endswith("Normalization") or norm_around(source)))
+    """Whether it is a scale or a shift that goes into the weights of the layer before it, or of the one after it."""
+    if (x := scaled_operand(node)) is None:
+        return False
+    source = source_of(x, [node])
+    if source and (has_weights(source) or source.op.endswith("Normalization") or norm_around(source)):
+        return True
+    while len(readers := node.output.readers) == 1 and not node.output.is_output:
+        if not scaled_operand(node := readers[0]):
+            return node.op == "Conv" and has_weights(node) and not any(node.arg("pads", ()))
+    return False
 
 
 def fused_addend(node: Node) -> Value | None:

@@ -28,7 +28,7 @@ class ShapeModel:
         return self.rates.nanoseconds_for(self.work(node)) / 1e6
 
     def work(self, node: Node) -> Work:
-        """None for a node whose shapes are not known."""
+        """It is zero for a node whose shapes are not known."""
         try:
             return self._work(node)
         except Decline:

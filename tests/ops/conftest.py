@@ -10,7 +10,9 @@ import pytest
 
 from rkpatch import testing
 
-FOLDERS = [Path(__file__).parent.with_name(name) for name in ("ops", "opset", "shapes")]  # where rules are tested
+FOLDERS = [
+    Path(__file__).parent.with_name(name) for name in ("ops", "opset", "shapes", "speed")
+]  # where rules are tested
 WAIT_SECONDS = 300
 
 
@@ -95,5 +97,5 @@ def checked_rules(pytestconfig):
     """The names of the rules that passed `check_rule`. A test that asks for them runs last."""
     recorder = pytestconfig.pluginmanager.get_plugin("rule_recorder")
     if not recorder.is_complete:
-        pytest.skip("it needs all the tests of rules: pytest tests/ops tests/opset tests/shapes")
+        pytest.skip("it needs all the tests of rules: pytest tests/ops tests/opset tests/shapes tests/speed")
     return recorder.checked_rules()

@@ -12,7 +12,7 @@ from rkpatch_quantize.mixing.sensitivity import rank_sites
 from rkpatch_quantize.simulation.arithmetic import Grid
 from support import session
 
-COSTS = Costs(rkpatch.Registry().target("rk3588"))
+COSTS = Costs(rkpatch.Target("chip"))  # with no price for a layer as such, which would outweigh these small tensors
 MAP = "(float[1,4,6,6] x) => (float[1,4,6,6] y)"
 NORM = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Mul(d, d) v = ReduceMean<axes=[-1]>(p) e = Add(v, k) s = Sqrt(e) n = Div(d, s)"
 

@@ -12,7 +12,7 @@ from rkpatch_quantize.simulation.weights import is_float
 from rkpatch_timing import Rates, ShapeModel, Work, work_of_layer
 
 # For a backend whose profile has no rates: they only need to make 16 bits dearer than 8.
-PLAIN_RATES = Rates(Work(cycle=1, byte=0.4), (32, 32, 64), (32, 16, 64), 0.05, None)
+PLAIN_RATES = Rates(Work(cycle=1, byte=0.2), (32, 32, 64), (32, 16, 64), 0.04, None)
 
 
 class Costs:
