@@ -50,12 +50,23 @@ def _replacement(op: Builder, node: Node, spared: set[tuple[str, str]]) -> list[
     rkpatch.infer(node)
     if node.kind == "Identity":
         return None if node.output.is_output else list(node.inputs)
+    if _keeps_everything(node):
+        return [node.inputs[0]]
     if (contents := without_container(op, node)) is not None:
         return list(contents)
     if (arrays := rkpatch.fold(node)) is None:
         return None
     constants = dict(zip(node.writes, arrays))
     return [op.constant(constants[value], constants[value].dtype) if value else None for value in node.outputs]
+
+
+def _keeps_everything(node: Node) -> bool:
+    """Exporters write a Slice for x[:, :n] even where n is all there is. A backward step would keep the shape too."""
+    if node.kind != "Slice" or not node.output.is_static or node.output.is_output:
+        return False
+    steps = node.input("steps")
+    is_forward = steps is None or (steps.is_constant and bool((steps.values > 0).all()))
+    return is_forward and node.output.shape == node.inputs[0].known_shape
 
 
 def _unrolled_early(op: Builder, loop: Node, job: Job) -> list[Value | None] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from rkpatch_ops.helpers.indexing import sliced
 from rkpatch_ops.helpers.layout import join, resized
 from rkpatch_speed.layers import Affine, Convolution, activated, again, formula_of
 from rkpatch_timing.fusion import Activation, activation_ending_in
+
+LANES = 32  # channels that an NPU multiplies at a time
 
 
 class Branch(NamedTuple):
@@ -116,5 +119,27 @@ def chained_convs_as_one(op: Builder, node: Node, inner: Value) -> Value | None:
     first, second = Convolution.of(inner.producer), Convolution.of(node)
     if not (first and second and second.is_pointwise) or first.groups > 1:
         return None
+    outputs, depth, *kernel = first.weights.shape
+    old, new = math.prod(kernel) * _blocks(depth) + _blocks(len(second.weights)), math.prod(kernel) * _blocks(depth)
+    require(new * _blocks(len(second.weights)) <= old * _blocks(outputs), "one Conv would multiply more than the two")
     mix = functools.partial(np.tensordot, second.weights.reshape(second.weights.shape[:2]), axes=1)
     return first._replace(weights=mix(first.weights), bias=mix(first.bias) + second.bias).build(op)
+
+
+def _blocks(channels: int) -> int:
+    return math.ceil(channels / LANES)
+
+
+@rule("Conv", for_speed=True)
+def narrow_groups_merged(op: Builder, node: Node) -> Value | None:
+    """Several narrow groups as one, with zeros between them. A compiler makes a layer of each group."""
+    groups = node.arg("group")
+    if groups == 1 or node.inputs[1].shape[1] == 1 or not (conv := Convolution.of(node)):
+        return None
+    outputs, depth, *kernel = conv.weights.shape
+    most = LANES // max(depth, outputs // groups)
+    if (count := max((n for n in range(1, most + 1) if groups % n == 0), default=1)) == 1:
+        return None
+    by_group = conv.weights.reshape(groups // count, count, outputs // groups, depth, -1)
+    diagonal = np.einsum("gaoik,ab->gaobik", by_group, np.eye(count))
+    return conv._replace(weights=diagonal.reshape(outputs, count * depth, *kernel)).build(op, group=groups // count)

@@ -55,11 +55,11 @@ class Convolution(NamedTuple):
         gains = affine.gain.reshape(-1, *[1] * (self.weights.ndim - 1))
         return self._replace(weights=self.weights * gains, bias=self.bias * affine.gain + affine.shift)
 
-    def build(self, op: Builder, window: list[Span] | None = None) -> Value:
+    def build(self, op: Builder, window: list[Span] | None = None, **changes: Any) -> Value:
         peak = np.abs(self.weights).max(initial=0)
         is_safe = (peak == 0 or peak > SMALLEST_PEAK) and max(peak, np.abs(self.bias).max(initial=0)) < FLOAT16_MAX
         require(is_safe, "float16 could not hold the new weights")
-        changes = {key: to for key, to in attributes(window or self.window).items() if to or key in self.node.attrs}
+        changes |= {key: to for key, to in attributes(window or self.window).items() if to or key in self.node.attrs}
         return again(op, self.node, self.x, self.weights, self.bias, **changes)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import rkpatch
-from rkpatch import Job, Report, Section, StashKey, Target
+from rkpatch import Job, Node, Report, Section, StashKey, Target
 from rkpatch_build import Built
 from rkpatch_timing.compiled import work_of_layer
 from rkpatch_timing.estimate import Estimate, Time, from_shapes, from_table
@@ -13,7 +13,7 @@ from rkpatch_timing.shapes import ShapeModel
 
 __all__ = ["Estimate", "Rates", "ShapeModel", "Time", "Work", "work_of_layer"]
 
-BEFORE = StashKey[Estimate]()
+BEFORE = StashKey[tuple[list[Node], Estimate]]()  # the simplified model
 
 
 @rkpatch.hookimpl(trylast=True)
@@ -25,21 +25,24 @@ def rkpatch_timer(target: Target, precision: str) -> ShapeModel | None:
 @rkpatch.hookimpl
 def rkpatch_simplified(job: Job) -> None:
     if model := rkpatch_timer(job.target, job.precision):
-        job.stash[BEFORE] = from_shapes(model, job)
+        job.stash[BEFORE] = list(job.graph.nodes), from_shapes(model, job)
 
 
 @rkpatch.hookimpl
 def rkpatch_fitted(job: Job) -> None:
-    job.report.extra |= {"time": None, "estimated_ms": None}
-    if (
-        (model := rkpatch_timer(job.target, job.precision))
-        and job.report.ok
-        and (after := from_shapes(model, job)).kinds
-    ):
-        job.report.extra |= {
-            "time": Time(job.precision, model.rates.error, job.stash[BEFORE], after),
-            "estimated_ms": after.ms,
-        }
+    rkpatch_finish(job.report)
+    if not job.report.ok or not (model := rkpatch_timer(job.target, job.precision)):
+        return
+    nodes, before = job.stash[BEFORE]
+    if (after := before if nodes == job.graph.nodes else from_shapes(model, job)).kinds:
+        job.report.extra |= {"time": Time(job.precision, model.rates.error, before, after), "estimated_ms": after.ms}
+
+
+@rkpatch.hookimpl
+def rkpatch_finish(report: Report) -> None:
+    """Every report has these keys, also for a target with no rates."""
+    report.extra.setdefault("time", None)
+    report.extra.setdefault("estimated_ms", None)
 
 
 @rkpatch.hookimpl

@@ -108,7 +108,7 @@ def from_table(rates: Rates, layers: Sequence[Layer]) -> Estimate:
 def from_shapes(model: ShapeModel, job: Job) -> Estimate:
     def row(node: Node) -> tuple[str, str, Work]:
         work = model.work(node)
-        if work.layer == 1 and any(finding.severity is Severity.CPU for finding in job.judge.findings(node)):
+        if work.layer and any(finding.severity is Severity.CPU for finding in job.judge.findings(node)):
             return node.origin, CPU, Work(layer=1, cpu_element=max(work.byte / model.width, node.writes[0].size))
         if work.layer:
             return (

@@ -11,6 +11,7 @@ from rkpatch_timing import fusion
 from rkpatch_timing.rates import Rates, Work
 
 LONGEST_STRIDE = 7  # a longer one is computed at a shorter stride, and thinned out
+NARROWEST_GROUP = 8
 PLACES = 16  # of an image, that the NPU works on at a time
 AS_CONVOLUTIONS = {"GlobalAveragePool", "ReduceMean", "ReduceSum"}
 RECURRENT = {"LSTM", "GRU", "RNN"}
@@ -46,7 +47,9 @@ class ShapeModel:
         if norm := fusion.norm_around(node):
             return self._copy([y]) if node is norm[0] else Work()
         if node.kind in WEIGHTED:
-            return Work(cycle=max(self._product_cycles(node), self._memory_cycles([*node.reads[:2], y])), layer=1)
+            product = Work(cycle=max(self._product_cycles(node), self._memory_cycles([*node.reads[:2], y])), layer=1)
+            groups = _separate_groups(node)  # they come with a Split and a Concat
+            return product._replace(byte=self._bytes([node.inputs[0], y]), layer=groups + 2) if groups > 1 else product
         if node.kind in ELEMENTWISE or node.kind == "BatchNormalization":
             return self._elementwise(node)
         if node.kind in AS_CONVOLUTIONS:
@@ -86,8 +89,9 @@ class ShapeModel:
         depth = x.shape[1] if is_conv else x.shape[0 if node.arg("transA", 0) else -1]
         if 1 < groups == depth:
             return places * taps * math.ceil(channels / depthwise)
-        steps = max(taps * math.ceil(depth / inputs), 4 / self.width)  # no faster than it writes its results
-        return places * math.ceil(channels / outputs) * steps
+        apart = _separate_groups(node)
+        steps = max(taps * math.ceil(depth / apart / inputs), 4 / self.width)  # no faster than it writes its results
+        return apart * places * math.ceil(channels / apart / outputs) * steps
 
     def _memory_cycles(self, values: Iterable[Value]) -> float:
         return self.rates.memory_cycles * self._bytes(values)
@@ -97,6 +101,11 @@ class ShapeModel:
 
     def _bytes(self, values: Iterable[Value]) -> int:
         return self.width * sum(x.size for x in values)
+
+
+def _separate_groups(node: Node) -> int:
+    """A compiler makes one dense Conv of very narrow groups, and else one for each group."""
+    return node.arg("group") if node.op == "Conv" and node.inputs[1].shape[1] % NARROWEST_GROUP == 0 else 1
 
 
 def _is_only_a_view(node: Node) -> bool:

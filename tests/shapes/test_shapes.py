@@ -151,3 +151,10 @@ def test_a_long_graph_is_simplified_a_chunk_at_a_time(monkeypatch):
     assert (report.dropped, report.warnings) == ([], [])
     assert ops_of(report.to_onnx()).count("BatchNormalization") <= 2
     assert_same_values(model, report.to_onnx())
+
+
+@pytest.mark.parametrize(("start", "end", "step", "stays"), [(0, 9, 1, False), (-1, -9, -1, True), (1, 9, 1, True)])
+def test_a_slice_that_keeps_everything_is_dropped(start, end, step, stays):
+    text = "(float[2,4] x) => (float[2,N] y) { t = Slice(x, s, e, a, p) y = Tanh(t) }"
+    model = make_model(text, s=[start], e=[end], a=[1], p=[step])
+    assert ("Slice" in ops_of(rkpatch.apply(model, target="onnx", skip=["onnxsim"]).to_onnx())) == stays

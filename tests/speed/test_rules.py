@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphs.formulas import declines, holds, noise
+from graphs.formulas import declines, formula, holds, noise
+from rkpatch.testing import check_rule
 from rkpatch_speed import branches, concats, decoding, layout, scales, stems, sums
 
 X = noise(1, 4, 6, 6)
@@ -149,7 +150,11 @@ def test_activation_into_convs():
     declines(layout.activation_into_convs, pooled.format("HardSwish"), x=X, V=V)  # it falls before it rises
 
 
-def test_transposes_cancelled():
-    body = "t = Transpose<perm=[0,2,3,1]>(x) m = Mul(t, B) r = Relu(m) s = Add(r, t) y = Transpose<perm={}>(s)"
-    assert holds(layout.transposes_cancelled, body.format([0, 3, 1, 2]), x=X, B=B) == ["Mul", "Relu", "Add"]
-    declines(layout.transposes_cancelled, body.format([0, 2, 3, 1]), "inverse", x=X, B=B)
+@pytest.mark.parametrize(("groups", "left"), [(2, 1), (8, 2), (6, 2)])
+def test_narrow_groups(groups, left):
+    model, _ = formula(
+        f"Conv<group={groups}>(x, W)", 19, {"x": noise(1, 8 * groups, 4, 4), "W": noise(4 * groups, 8, 3, 3)}
+    )
+    (conv,) = check_rule(branches.narrow_groups_merged, model).graph.node
+    assert {each.name: each.i for each in conv.attribute}["group"] == left
+    declines(branches.narrow_groups_merged, "Conv<group=4>(x, W)", x=X, W=W[:, :1])

@@ -103,6 +103,19 @@ def unfolded_factor(op: Builder, node: Node, product: Value, factor: Value) -> V
     return op.Sub(0.0, product) * -factor if factor.is_constant else None
 
 
+@rule("Add(a := Gemm(x, ...), b := Gemm(x, ...))", "Add(a := MatMul(x, _), b := MatMul(x, _))")
+def summed_products_as_one(op: Builder, node: Node, x: Value, a: Value, b: Value) -> Value | None:
+    """x V + x W = x (V + W), as for the two heads of a distilled classifier."""
+    first, second = a.node, b.node
+    weights = [*first.reads[1:], *second.reads[1:]]
+    if not all(w.is_constant for w in weights) or first.inputs[1].shape != second.inputs[1].shape:
+        return None
+    require(first.defaults | first.attrs == second.defaults | second.attrs, "their attributes differ")
+    biases = [*first.reads[2:], *second.reads[2:]]
+    bias = [functools.reduce(operator.add, biases)] if biases else []
+    return op.like(first, x, first.inputs[1] + second.inputs[1], *bias)
+
+
 @rule("GroupedMatMul")
 def grouped_matmul(op: Builder, node: Node) -> Value:
     """Multiply each token by all the groups' weights at once, and pick its groups with a one-hot matrix."""

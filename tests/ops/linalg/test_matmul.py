@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphs.calls import call, check_by_reference, normal
+from graphs.formulas import declines, holds, noise
 from rkpatch.testing import check_declines, check_rule, make_model
 from rkpatch_ops.linalg import matmul
 
@@ -82,3 +83,11 @@ def test_determinant(stack, order):
 
 def test_a_large_determinant_is_declined():
     check_declines(matmul.determinant, "(float[9,9] x) => (float y) { y = Det(x) }", "more than 8")
+
+
+def test_summed_products():
+    tensors = {"x": noise(2, 4), "V": noise(4, 4, seed=1), "W": noise(4, 4, seed=2), "B": noise(4)}
+    rule, body = matmul.summed_products_as_one, "a = {} b = {} y = Add(a, b)"
+    assert holds(rule, body.format("Gemm<transB=1>(x, V)", "Gemm<transB=1>(x, W, B)"), **tensors) == ["Gemm"]
+    assert holds(rule, body.format("MatMul(x, V)", "MatMul(x, W)"), **tensors) == ["MatMul"]
+    declines(rule, body.format("Gemm<transB=1>(x, V)", "Gemm(x, W)"), "differ", **tensors)

@@ -80,6 +80,12 @@ def _neighbours() -> Iterator[Probe]:
         padded = example(f"t = Pad(x, p) y = {op}<kernel_shape=[3,3]>(t)", p=[0, 0, 1, 1] * 2)
         article = "an" if op.startswith("A") else "a"
         yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
+    for op, bias in (("Gemm", ", b"), ("MatMul", "")):
+        heads = f"t = Tanh(x) p = {op}(t, v{bias}) q = {op}(t, w{bias}) y = Add(p, q)"
+        when = f"inside('Add({op}(x, ...), {op}(x, ...))') and all(z.sources[1].constant for z in inputs)"
+        yield form(
+            "Add", when, f"of two {op}s of one tensor", example(heads, x="float[1,32]", v=(32, 8), w=(32, 8), b=(8,))
+        )
     vector = example("m = MatMul(x, w) t = Pad(m, p) y = Tanh(t)", x="float[1,1,16]", w=(16, 100), p=[0] * 5 + [2])
     when = "x.rank == 3 and y.size == y.shape[2] and x.producer and x.producer not in ('Conv', 'ConvTranspose')"
     yield form("Pad", when, "of a computed vector in three axes", vector)
