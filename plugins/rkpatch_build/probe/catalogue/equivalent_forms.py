@@ -87,7 +87,7 @@ def _neighbours() -> Iterator[Probe]:
             "Add", when, f"of two {op}s of one tensor", example(heads, x="float[1,32]", v=(32, 8), w=(32, 8), b=(8,))
         )
     vector = example("m = MatMul(x, w) t = Pad(m, p) y = Tanh(t)", x="float[1,1,16]", w=(16, 100), p=[0] * 5 + [2])
-    when = "x.rank == 3 and y.size == y.shape[2] and x.producer and x.producer not in ('Conv', 'ConvTranspose')"
+    when = "x.rank == 3 and y.size == y.shape[2] and x.producer in ('MatMul', 'Add', 'Sub', 'Mul', 'Exp', 'Softmax')"
     yield form("Pad", when, "of a computed vector in three axes", vector)
     padded = example("a = Tanh(x) t = Pad(a, p) y = Conv(t, w)", p=[0, 0, 0, 0, 0, 0, 1, 1], w=(8, 16, 3, 3))
     when = "y.readers == ['Conv'] and mode == 'constant' and x.shape[:2] == y.shape[:2] and x.rank == 4"
