@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import rkpatch
+from rkpatch.testing import make_model
 from support import detector, ops_of, random_feeds, session
 
 
@@ -30,3 +31,11 @@ def test_boxes_and_scores_never_meet_after_a_split(body, shape, axis):
 )
 def test_outputs_stay_whole_otherwise(model, precision):
     assert not rkpatch.apply(model, target="rk3588", precision=precision).interface
+
+
+def test_a_fence_between_boxes_and_scores_does_not_hide_them():
+    fence = np.tile(np.reshape([0.0, 1, 0], [1, 3]), [12, 1, 1, 1])
+    text = """(float[1,4,8,8] x, float[1,8,8,8] z) => (float[1,12,8,8] y) {
+        t = Tanh(x) b = Mul(t, k) s = Sigmoid(z) j = Concat<axis=1>(b, s) y = Conv<group=12, pads=[0,1,0,1]>(j, fence) }"""
+    report = rkpatch.apply(make_model(text, k=640.0, fence=fence), target="rv1106", precision="int8")
+    assert not {"Concat", "Slice"} & set(ops_of(report.to_onnx()))

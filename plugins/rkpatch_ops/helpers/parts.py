@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rkpatch import Builder, Value, bounds, require
+from rkpatch import Builder, Node, Value, bounds, require
 from rkpatch_ops.helpers.layout import reshape
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 
@@ -30,6 +30,14 @@ def fenced(op: Builder, x: Value) -> Value:
     kernel, channels = [3, 1] if x.shape[2] == 1 else [1, 3], x.shape[1]
     weights = np.tile(np.reshape([0.0, 1.0, 0.0], kernel), [channels, 1, 1, 1])
     return op.Conv(x, weights, group=channels, kernel_shape=kernel, pads=[side // 2 for side in kernel] * 2)
+
+
+def is_fence(node: Node | None) -> bool:
+    if node is None or node.kind != "Conv" or len(node.reads) > 2 or not node.inputs[1].is_constant:
+        return False
+    weights = node.inputs[1]
+    is_window = weights.shape[1:] in ((1, 1, 3), (1, 3, 1)) and node.inputs[0].known_shape == node.output.known_shape
+    return is_window and bool((weights.values.reshape(-1, 3) == [0, 1, 0]).all()) and max(node.arg("pads", [0])) == 1
 
 
 def fenced_view(op: Builder, x: Value, shape: Sequence[int]) -> Value:

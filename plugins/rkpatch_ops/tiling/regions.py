@@ -15,6 +15,7 @@ from rkpatch import (
     Graph,
     Job,
     Node,
+    Pattern,
     Stage,
     StashKey,
     Target,
@@ -22,6 +23,7 @@ from rkpatch import (
     graph_pass,
     require,
 )
+from rkpatch_ops.general.node_order import DECODED
 from rkpatch_ops.helpers.npu_sizes import LONG_AXIS
 from rkpatch_ops.helpers.parts import fenced_in_place
 from rkpatch_ops.tiling.borders import fenced_concat, fenced_split
@@ -30,6 +32,7 @@ from rkpatch_ops.tiling.tiles import long_axis
 
 IS_DONE = StashKey[bool]()  # the rules make long views of their own, which must stay whole
 KEEP_THE_LAYOUT = ELEMENTWISE | RESHAPES | {"Concat", "Conv", "ConvTranspose"}
+BOX_HEADS = list(map(Pattern, DECODED))
 CLASSIFIERS = RESHAPES | {"MatMul", "Gemm", "Add", "Softmax"}
 
 
@@ -55,12 +58,18 @@ def tile_long_axes(job: Job) -> bool:
 
 
 def _is_fragile(region: Sequence[Node], target: Target) -> bool:
-    """The classes of a last layer have rules of their own, which cost less."""
+    """The head of a YOLO and the classes of a last layer have rules of their own, which cost less."""
+    if any(pattern.at(node) for node in region for pattern in BOX_HEADS) and any(map(_joins_levels, region)):
+        return False
     length = max((max(x.shape) for node in region if node.op not in KEEP_THE_LAYOUT for x in _long(node)), default=0)
     makes_classes = all(node.op in CLASSIFIERS for node in region) and any(map(_makes_columns, region))
     return length > (
         target.settings.get("most_classes", math.inf) if makes_classes else target.settings["longest_axis"]
     )
+
+
+def _joins_levels(node: Node) -> bool:
+    return node.op == "Concat" and all(x.producer and x.producer.op in RESHAPES for x in node.inputs)
 
 
 def _makes_columns(node: Node) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 import rkpatch
 from rkpatch import Graph, Job, Sample, Value
+from rkpatch_ops.helpers.parts import is_fence
 
 GAP = 10  # between the peaks of the large channels and of the small ones; the small keep 25 of int8's levels or fewer
 MIN_ELEMENTS = 16  # elements that a channel needs before its peak is trusted
@@ -69,7 +70,7 @@ def _find_gap(axis: int, peaks: np.ndarray) -> RangeGap | None:
 def mixed_tensors(graph: Graph, samples: Iterable[Sample]) -> dict[Value, RangeGap]:
     tail = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
-        if node.kind in TAIL and any(value in tail for value in node.writes):
+        if (node.kind in TAIL or is_fence(node)) and any(value in tail for value in node.writes):
             tail |= dict.fromkeys(node.reads)
     peaks = {
         v: Peaks() for v in tail if v.producer and v.known_dtype is not None and v.dtype.kind == "f" and v.is_static

@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 
 import rkpatch
 from rkpatch import ELEMENTWISE, RESHAPES, Builder, Job, Node, Stage, Value, graph_pass
+from rkpatch_ops.helpers.parts import fenced, is_fence
 from rkpatch_quantize.outputs.channel_ranges import measuring_samples, mixed_tensors
 
 MAX_PARTS = 64
@@ -81,6 +82,8 @@ def _part(op: Builder, value: Value, axis: int, span: Span, mixed: Container[Val
         return op.like(node, *map(broadcast_part, node.inputs))
     elif node.op in RESHAPES and (source := _same_axis(node.inputs[0].shape, value.shape, axis)) is not None:
         return op.Reshape(part(node.inputs[0], source), [*value.shape[:axis], stop - start, *value.shape[axis + 1 :]])
+    elif is_fence(node):
+        return fenced(op, part(node.inputs[0]))
     elif (weights_axis := _weights_axis(node, axis)) is not None:
         bias = [part(b, 0) if node.op == "Conv" else broadcast_part(b) for b in node.inputs[2:] if b]
         return op.like(node, node.inputs[0], part(node.inputs[1], weights_axis), *bias)

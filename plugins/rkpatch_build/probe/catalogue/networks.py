@@ -80,6 +80,17 @@ def _detector_heads() -> Iterator[Probe]:
             "of a convolution's batch, reshaped into channels",
             example(f"e = Conv(x, w) d = Reshape(e, sides) {CUTS[cut]} y = Sub(a, b)", **tensors),
         )
+    sides = {"x": 80, "z": 40, "u": 20}
+    levels = " ".join(f"m{name} = Mul({name}, g{name}) r{name} = Reshape(m{name}, rows)" for name in sides)
+    tensors = {name: f"float[1,3,{side},{side},2]" for name, side in sides.items()}
+    tensors |= {f"g{name}": (1, 3, side, side, 2) for name, side in sides.items()}
+    yield form(
+        "Concat",
+        "len(inputs) > 2 and y.shape[1] > 16360"
+        " and all(z.producer == 'Reshape' and z.sources[0].rank == 5 for z in inputs)",
+        "of the levels of a YOLOv5 head",
+        example(f"{levels} y = Concat<axis=1>(rx, rz, ru)", rows=[1, -1, 2], **tensors),
+    )
     turned = "Transpose<perm=[0,1,3,2]>"
     yield form(
         "MatMul",

@@ -25,7 +25,7 @@ IN_BOX_HEAD = (
     "inside('Softmax(Transpose(Reshape(_, _)))', 'Conv(Transpose(Softmax(_)), ...)')"
     " and max(x.shape) <= 16360 and 16 in x.shape"
 )
-ATTENDS = "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)')"
+ATTENDS = "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)', 'MatMul(_, Transpose(Softmax(...)))')"
 
 
 def probes() -> Iterator[Probe]:
