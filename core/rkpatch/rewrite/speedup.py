@@ -68,9 +68,8 @@ class Speedup:
         trial.replace(match.root, results, op)
         cost, after = self._legality.cost(around), self._times(around)
         trial.rollback()
-        require(
-            cost <= self._legality.cost(around) and kept.isdisjoint(matched), "the target needs the nodes as they are"
-        )
+        is_no_worse = all(new <= old for new, old in zip(cost, self._legality.cost(around)))  # in any respect
+        require(is_no_worse and kept.isdisjoint(matched), "the target needs the nodes as they are")
         before = self._times(around)
         new, old = (math.fsum(times.elements()) for times in (after - before, before - after))
         require(new <= CLEAR_GAIN * old, f"it gains too little: {new:.2g} ms for {old:.2g}")

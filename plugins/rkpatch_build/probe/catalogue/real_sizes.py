@@ -25,7 +25,9 @@ IN_BOX_HEAD = (
     "inside('Softmax(Transpose(Reshape(_, _)))', 'Conv(Transpose(Softmax(_)), ...)')"
     " and max(x.shape) <= 16360 and 16 in x.shape"
 )
-ATTENDS = "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)', 'MatMul(_, Transpose(Softmax(...)))')"
+ATTENDS = (
+    "inside('MatMul(Softmax(...), _)', 'MatMul(Where(_, _, Softmax(...)), _)', 'MatMul(_, Transpose(Softmax(...)))')"
+)
 
 
 def probes() -> Iterator[Probe]:
@@ -285,7 +287,10 @@ def _transposes() -> Iterator[Probe]:
     yield form("Transpose", when, "that moves the channels of more than 8192 pixels", *others)
     swaps = f"perm == [0, 1, 3, 2] and {plain} and min(x.shape[2:]) > 1"
     yield form(
-        "Transpose", f"{swaps} and x.shape[3] > 1024 and x.shape[1] > 1", "of rows longer than 1024", turned((1, 16, 3, 1600), 0, 1, 3, 2)
+        "Transpose",
+        f"{swaps} and x.shape[3] > 1024 and x.shape[1] > 1",
+        "of rows longer than 1024",
+        turned((1, 16, 3, 1600), 0, 1, 3, 2),
     )
     when = f"{swaps} and max(x.shape[2:]) > 100 and max(x.shape[2:]) % 2"
     when += " and min(x.shape[2:]) > 16 and min(x.shape[2:]) % 16"
