@@ -38,6 +38,7 @@ def rules_page(registry):
     )
     intro = (
         "A rule is tried only on a node that the target does not support, or does not run well. "
+        "Those under `speed` are tried everywhere, and stay where they [save time](speed.md#faster-forms). "
         "`rkpatch rules` lists the rules in the order in which they are tried. Each heading is a file of a plugin."
     )
     return "\n\n".join([f"# Rules\n\n{NOTE}", intro, *sections]) + "\n"
