@@ -70,8 +70,8 @@ def check_rule(
     model = make_model(model) if isinstance(model, str) else model
     graph, engine, sample = _force(rule, model, opset, inputs)
     reasons = "; ".join(reason or "it declined" for (_, name), reason in engine.declines.items() if name == rule.name)
-    fired = any(rule.name in rewrite.rules for rewrite in engine.rewrites)
-    assert fired, f"{rule.name} did not fire: {reasons or 'nothing matches ' + ' or '.join(rule.matches)}"
+    why_not = reasons or f"nothing matches {' or '.join(rule.matches)}"
+    assert _was_used(rule, engine), f"{rule.name} did not fire: {why_not}"
     assert not engine.dropped, f"a rule was dropped: {list(engine.dropped.values())}"
     error = worst([rewrite.error for rewrite in engine.rewrites])
     assert (error or 0) <= MOST_ERROR, f"{rule.name} is off by {error:.2g}, which no tolerance allows"

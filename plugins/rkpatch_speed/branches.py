@@ -43,13 +43,9 @@ def split_into_convs(op: Builder, node: Node) -> list[Value] | None:
     if node.op == "Split" and x.rank > 2 and node.arg("axis") % x.rank == 1:
         edges = [0, *itertools.accumulate(y.shape[1] for y in node.outputs)]
         return [_channels(op, x, *ends) for ends in itertools.pairwise(edges)]
-    if (
-        node.op == "Split"
-        or x.rank < 3
-        or list(kept := sliced(node)) != [1]
-        or kept[1].step != 1
-        or len(kept[1]) == x.shape[1]
-    ):
+    if node.op == "Split" or x.rank < 3 or list(kept := sliced(node)) != [1]:
+        return None
+    if kept[1].step != 1 or len(kept[1]) == x.shape[1]:
         return None
     require(all(reader.op == "Slice" for reader in x.readers) and not x.is_output, "other layers need all channels")
     return [_channels(op, x, kept[1].start, kept[1].stop)]

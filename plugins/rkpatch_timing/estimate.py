@@ -111,11 +111,8 @@ def from_shapes(model: ShapeModel, job: Job) -> Estimate:
         if work.layer and any(finding.severity is Severity.CPU for finding in job.judge.findings(node)):
             return node.origin, CPU, Work(layer=1, cpu_element=max(work.byte / model.width, node.writes[0].size))
         if work.layer:
-            return (
-                node.origin,
-                _kind("Attention" if work.score else "Norm" if fusion.norm_around(node) else node.op),
-                work,
-            )
+            op = "Attention" if work.score else "Norm" if fusion.norm_around(node) else node.op
+            return node.origin, _kind(op), work
         return node.origin, _kind("Conv"), work  # it is fused with one
 
     return Estimate.of(model.rates, map(row, job.graph.nodes))

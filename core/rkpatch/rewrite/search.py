@@ -130,9 +130,8 @@ class Search:
         if descent.depth and self._rejected >= HOPELESS:
             return None
         chain = self._cheapest(node, candidates, descent)
-        if descent.depth or not (
-            chain or (descent.problems and Cost.of(findings).blockers)
-        ):  # the full search is still to come
+        has_full_search_ahead = descent.problems and Cost.of(findings).blockers
+        if descent.depth or not (chain or has_full_search_ahead):
             known[key] = node.name, chain.route.rule if chain else None
         return chain
 

@@ -11,7 +11,7 @@ import numpy as np
 from rkpatch.analysis import uses
 from rkpatch.analysis.values import bounds
 from rkpatch.ir.nodes import Node, Value
-from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT
+from rkpatch.ir.op_kinds import ELEMENTWISE, LAYOUT, WEIGHTED
 
 # These stand for the end of a range that is not known, and keep what each kind of operator computes within float16.
 LOUD = 1e4  # for an elementwise operator
@@ -20,7 +20,6 @@ MULTIPLIED = 4.0  # for one that multiplies several, or that takes boxes
 SENTINEL = 1e10
 BEYOND_FLOAT32 = 2**24 + 1  # the first integer that it lacks
 TAKE_SETTINGS = {"DequantizeLinear", "Dropout", "Loop", "OneHot", "QuantizeLinear", "Range", "Resize", "Upsample"}
-LINEAR = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 GATHERS = {"Gather", "GatherElements"}
 
 
@@ -95,7 +94,7 @@ def _limits(value: Value, reader: Node) -> tuple[float, float] | None:
         return -SUMMED, SUMMED
     if value.dtype.kind != "f" or (not is_data and reader.op in TAKE_SETTINGS):
         return None
-    size = SUMMED if len(reader.reads) == 1 or (is_data and reader.kind in LINEAR) else MULTIPLIED
+    size = SUMMED if len(reader.reads) == 1 or (is_data and reader.kind in WEIGHTED) else MULTIPLIED
     return -size, size
 
 
