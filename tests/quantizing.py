@@ -15,7 +15,7 @@ ROCKCHIP = Arithmetic(8, 8, scales_per_channel=True, fuses_activations=True)
 ACUITY = Arithmetic(8, 8)
 
 
-def uneven(activation="r = Relu(a)", loudness=300, depth=4):
+def uneven(activation="r = Relu(a)", loudness=300, depth=4, size=16):
     """One loud channel, which the next layer ignores, takes all the steps of `r`. Harmless layers follow."""
     rng = np.random.default_rng(0)
     first, second = rng.standard_normal((16, 3, 1, 1)), rng.standard_normal((64, 16, 1, 1)) / 4
@@ -23,7 +23,7 @@ def uneven(activation="r = Relu(a)", loudness=300, depth=4):
     tail = " ".join(
         f"[tail{i}] t{i + 1} = Conv<pads=[1,1,1,1]>(u{i}, k{i}) u{i + 1} = Relu(t{i + 1})" for i in range(depth)
     )
-    text = f"""(float[1,3,16,16] x) => (float[1,64,16,16] y) {{
+    text = f"""(float[1,3,{size},{size}] x) => (float[1,64,{size},{size}] y) {{
         [first] a = Conv(x, w, b) {activation} [second] u0 = Conv(r, v, c) {tail} y = Identity(u{depth}) }}"""
     return make_model(
         text, 17, w=first, b=(16,), v=second, c=np.zeros(64), **{f"k{i}": (64, 64, 3, 3) for i in range(depth)}

@@ -332,8 +332,11 @@ def _normalization(node: Node, of: Lookup) -> Bounds:
 
 @transfer("BatchNormalization")
 def _batch_normalization(node: Node, of: Lookup) -> Bounds:
-    variance = add(of(node.inputs[4]), exactly(node.arg("epsilon")))
-    return _stays_finite(node, of) if variance.low > 0 else UNKNOWN
+    x, scale, bias, mean, variance = map(of, node.inputs)
+    if (variance := add(variance, exactly(node.arg("epsilon")))).low <= 0 or node.arg("training_mode"):
+        return _stays_finite(node, of) if variance.low > 0 else UNKNOWN
+    gain = intervals.divide(scale, intervals.square_root(variance))
+    return add(add(multiply(x, gain), -multiply(mean, gain)).loosened(), bias).loosened()
 
 
 @transfer("Hardmax", "EyeLike")

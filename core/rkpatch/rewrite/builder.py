@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -212,6 +213,14 @@ class Builder:
 
     def _fresh(self, stem: str) -> str:
         return self.graph.names.fresh(f"{self._origin}/{stem}")
+
+
+def is_from_an_earlier_run(node: Node) -> bool:
+    """Whether the user's file has a node that a Builder made, as the names of the node and of its tensors show."""
+    if node.name != node.origin or not (stem := re.fullmatch(rf"(.+/){re.escape(node.op)}(_\d+)?", node.name)):
+        return False
+    own = rf"{re.escape(node.name)}_out|{re.escape(stem[1])}const(_\d+)?"
+    return any(re.fullmatch(own, value.name) for value in (*node.reads, *node.writes))
 
 
 def _length(split: Any) -> int:

@@ -12,7 +12,7 @@ from rkpatch.errors import Decline, require
 from rkpatch.ir.graph import Graph
 from rkpatch.ir.nodes import Node
 from rkpatch.ir.patterns import Match
-from rkpatch.rewrite.builder import Builder
+from rkpatch.rewrite.builder import Builder, is_from_an_earlier_run
 from rkpatch.rewrite.guard import Faulty, Guard, widened
 from rkpatch.rewrite.journal import Journal, replace
 from rkpatch.rewrite.recorder import Recorder
@@ -35,6 +35,8 @@ class Speedup:
         self._legality, self._guard, self._recorder = legality, guard, recorder
 
     def run(self, graph: Graph, rules: Sequence[Rule]) -> None:
+        if any(map(is_from_an_earlier_run, graph.nodes)):  # its fixes must stay, and a second run changes nothing
+            return
         kept = {node for node in graph.nodes if node.name != node.origin}  # a pass has chosen their form for a reason
 
         def gains(node: Node) -> Iterator[tuple[Rule, Match, float]]:

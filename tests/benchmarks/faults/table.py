@@ -55,7 +55,7 @@ FAULTS = {
     ],
     "dropped guard": [
         Fault("lp_normalization", "_over_norm(op, x, ", "op.Div(x, "),
-        Fault("softmax_in_parts", "x - op.ReduceMax(x, axes)", "x"),
+        Fault("softmax_in_parts", "x - op.ReduceMax(x, axes)", "x", "written_out_softmax"),
         Fault("reduce_log_sum_exp", "saturated(op, op.ReduceMax(x, axes))", "0.0"),
         Fault("softplus", "op.Relu(x) + op.Log(op.Exp(-op.Abs(x)) + 1)", "op.Log(op.Exp(x) + 1)"),
         Fault("erf_as_tanh", "op.Clip(node.inputs[0], -ERF_END, ERF_END)", "node.inputs[0]"),

@@ -38,7 +38,7 @@ def long_operators(model):
         (LINE, 'y = Pad<mode="reflect">(x, P)', {"P": [0, 1, 2, 0, 0, 3]}),
         (LINE, "r = Reshape(x, S) t = Transpose<perm=[0,2,1,3]>(r) y = Reshape(t, F)", {"S": [1, 2, 2, -1], "F": [1, 4, -1]}),
         ((1, 4, 130, 128), "t = Transpose<perm=[0,2,3,1]>(x) r = Reshape(t, S) y = Softmax(r)", {"S": [1, -1, 2]}),
-        ((3, 8), "m = Gemm(x, W, B) y = Softmax<axis=0>(m)", {"W": (8, LONG), "B": (LONG,)}),
+        ((3, 8), "m = Gemm(x, W, B) t = Tanh(m) y = Softmax<axis=0>(t)", {"W": (8, LONG), "B": (LONG,)}),
     ],
 )  # fmt: skip
 def test_only_the_borders_see_the_long_axis(shape, body, weights, tmp_path):

@@ -82,7 +82,8 @@ def _neighbours() -> Iterator[Probe]:
         yield form("Pad", f"'{op}' in y.readers", f"before {article} {op}", padded)
     for op, bias in (("Gemm", ", b"), ("MatMul", "")):
         heads = f"t = Tanh(x) p = {op}(t, v{bias}) q = {op}(t, w{bias}) y = Add(p, q)"
-        when = f"inside('Add({op}(x, ...), {op}(x, ...))') and all(z.sources[1].constant for z in inputs)"
+        are_two = f"inside('Add({op}(x, ...), {op}(x, ...))') and not inside('Add(x, x)')"
+        when = f"{are_two} and all(z.sources[1].constant for z in inputs)"
         yield form(
             "Add", when, f"of two {op}s of one tensor", example(heads, x="float[1,32]", v=(32, 8), w=(32, 8), b=(8,))
         )
